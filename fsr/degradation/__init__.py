@@ -1,0 +1,1 @@
+"""Augmentation and synthetic degradation, on the batch's device."""

@@ -1,0 +1,1 @@
+"""Exporting a restorer for use without fsr."""

@@ -1,0 +1,1 @@
+"""Detecting, aligning and compositing faces."""

@@ -1,0 +1,1 @@
+"""Restorers: networks and classical methods."""

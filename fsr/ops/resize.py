@@ -1,0 +1,65 @@
+"""Resampling of (B, C, H, W) images as two matrix products, which every device, precision and export format has."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fsr.errors import check_choice
+
+Size = tuple[int, int]  # (height, width)
+
+
+def compute_cubic_weights(distance: Tensor) -> Tensor:
+    """Keys' kernel with a = -0.5, as in Pillow and MATLAB."""
+    x = distance.abs()
+    return torch.where(x < 1, (1.5 * x - 2.5) * x**2 + 1, (((-0.5 * x + 2.5) * x - 4) * x + 2) * (x < 2))
+
+
+KERNELS: dict[str, Callable[[Tensor], Tensor]] = {
+    "bicubic": compute_cubic_weights,
+    "bilinear": lambda distance: (1 - distance.abs()).clamp(min=0),
+    "box": lambda distance: ((distance > -0.5) & (distance <= 0.5)).to(distance.dtype),
+    "lanczos": lambda distance: distance.sinc() * (distance / 3).sinc() * (distance.abs() < 3),
+}
+
+
+def compute_resize_matrix(
+    input_length: int, output_length: int, kernel: str = "bicubic", replicate_edges: bool = False
+) -> Tensor:
+    """Return the (output_length, input_length) antialiased resampling matrix of one axis.
+
+    Taps outside the image are dropped, as in Pillow, or with `replicate_edges` read the edge pixel.
+    """
+    check_choice("kernel", kernel, KERNELS)
+    step = input_length / output_length
+    padding = int(3 * max(step, 1)) + 1 if replicate_edges else 0
+    taps = torch.arange(-padding, input_length + padding)
+    centers = (torch.arange(output_length, dtype=torch.float64) + 0.5) * step - 0.5
+    weights = KERNELS[kernel]((taps - centers[:, None]) / max(step, 1))
+    matrix = weights.new_zeros(output_length, input_length).index_add_(1, taps.clamp(0, input_length - 1), weights)
+    return (matrix / matrix.sum(1, keepdim=True)).float()
+
+
+class Resize(nn.Module):
+    """Resamples between two fixed sizes. The default equals `resize_bicubic`, and exports to every format."""
+
+    row_matrix: Tensor
+    column_matrix: Tensor
+
+    def __init__(
+        self, input_size: Size, output_size: Size, kernel: str = "bicubic", replicate_edges: bool = False
+    ) -> None:
+        super().__init__()
+        for name, input_length, output_length in zip(("row", "column"), input_size, output_size, strict=True):
+            matrix = compute_resize_matrix(input_length, output_length, kernel, replicate_edges)
+            self.register_buffer(f"{name}_matrix", matrix, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.row_matrix @ (images @ self.column_matrix.T)
+
+
+def resize_bicubic(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """Resample with Pillow's bicubic kernel, in float32. This defines downsampling and the bicubic baseline."""
+    return F.interpolate(images.float(), size=list(size), mode="bicubic", antialias=True)

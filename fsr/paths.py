@@ -19,3 +19,9 @@ def get_cache_directory() -> Path:
 
 def get_weights_directory() -> Path:
     return Path(os.environ.get("FSR_WEIGHTS_DIRECTORY") or user_data_path("fsr") / "weights").expanduser()
+
+
+def create_private_directory(directory: Path) -> Path:
+    """Create `directory`, if necessary, so that only its owner can read the biometric data in it."""
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return directory

@@ -1,12 +1,41 @@
-"""Name-to-class tables. A setting or a file can build only the classes that such a table lists."""
+"""Building objects from plain settings. A setting or a file can build only the classes that a `Registry` lists."""
 
 import inspect
+from collections.abc import Callable
 from importlib import import_module
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from fsr.errors import InputError, check_choice
 
 Product = TypeVar("Product")
+Fraction = Annotated[float, Field(ge=0, le=1)]
+_VALIDATION_CONFIG = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def validate_arguments(function: Callable[..., Any], arguments: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """Check and convert `arguments` by the annotations of `function`. An error names the setting after `prefix`."""
+    parameters = inspect.signature(function, eval_str=True).parameters
+    validated = {}
+    for name, value in arguments.items():
+        if name not in parameters:
+            raise InputError(f"{prefix}{name} is not a setting. Use one of: {', '.join(parameters)}.")
+        annotation = Any if parameters[name].annotation is inspect.Parameter.empty else parameters[name].annotation
+        try:
+            # The tuple lets the config apply to any annotation, dataclasses included.
+            adapter = TypeAdapter(tuple[annotation], config=_VALIDATION_CONFIG)  # type: ignore[valid-type]
+            (validated[name],) = adapter.validate_python((value,))
+        except ValidationError as error:
+            raise InputError(f"{prefix}{name}={value} is invalid. {error.errors()[0]['msg']}.") from error
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD and name not in validated:
+            raise InputError(f"{prefix}{name} is required. Add {prefix}{name}=VALUE.")
+    return validated
+
+
+def create_validated(factory: Callable[..., Product], arguments: dict[str, Any], prefix: str = "") -> Product:
+    return factory(**validate_arguments(factory, arguments, prefix))
 
 
 class Registry(Generic[Product]):
@@ -27,10 +56,7 @@ class Registry(Generic[Product]):
         module_name, class_name = entry.split(":")
         return getattr(import_module(module_name), class_name)
 
-    def create_instance(self, name: str, arguments: dict[str, Any]) -> Product:
-        product_class = self.get_class(name)
-        try:
-            inspect.signature(product_class).bind(**arguments)
-        except TypeError as error:
-            raise InputError(f"The settings of {self.group}={name} do not fit: {error}.") from error
-        return product_class(**arguments)
+    def create_instance(self, config: dict[str, Any], **context: Any) -> Product:
+        """Build the class `config["name"]` from the other entries of `config` and from `context`."""
+        arguments = {key: value for key, value in config.items() if key != "name"} | context
+        return create_validated(self.get_class(config["name"]), arguments, f"{self.group}.")

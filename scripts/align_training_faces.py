@@ -43,7 +43,10 @@ def align_photos(paths: list[Path], output_directory: Path) -> int:
         if face is None or face.confidences[0] < MIN_CONFIDENCE:
             continue
         landmarks = face.landmarks[0]
-        if compute_eye_distance(landmarks) < MIN_EYE_DISTANCE or compute_alignment_error(landmarks) > MAX_ALIGNMENT_ERROR:
+        if (
+            compute_eye_distance(landmarks) < MIN_EYE_DISTANCE
+            or compute_alignment_error(landmarks) > MAX_ALIGNMENT_ERROR
+        ):
             continue
         buffer = io.BytesIO()
         warp_face(photo, landmarks, CANVAS_LANDMARKS, CANVAS_SIZE).save(buffer, "WEBP", quality=78)

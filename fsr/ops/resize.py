@@ -6,9 +6,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsr.errors import check_choice
+from fsr.errors import InputError, check_choice
 
 Size = tuple[int, int]  # (height, width)
+
+
+def convert_to_size(size: int | Size) -> Size:
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+def compute_input_size(image_size: Size, scale: int) -> Size:
+    height, width = image_size
+    if scale < 1 or min(image_size) < 1 or height % scale or width % scale:
+        raise InputError(f"scale={scale} does not divide image_size={height}×{width}. Change one of them.")
+    return height // scale, width // scale
 
 
 def compute_cubic_weights(distance: Tensor) -> Tensor:

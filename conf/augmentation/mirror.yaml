@@ -1,0 +1,3 @@
+defaults: [none, _self_]
+
+mirror_probability: 0.5

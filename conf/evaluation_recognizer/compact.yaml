@@ -1,0 +1,1 @@
+defaults: [/loss_recognizer@_here_: compact]

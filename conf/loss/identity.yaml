@@ -1,0 +1,9 @@
+pixel_function: l1 # or mse, charbonnier
+pixel_weight: 1.0
+ssim_weight: 0.02
+embedding_weight: 0.02
+feature_weight: 0.0
+contrastive_weight: 0.0
+contrastive_temperature: 0.1
+identity_start: null # as a share of the run; null: 0.5 from scratch, 0 with initial_weights
+extra_recognizers: [] # averaged with loss_recognizer

@@ -1,0 +1,2 @@
+name: compact
+path: null

@@ -1,0 +1,2 @@
+name: edgeface
+path: null

@@ -1,0 +1,3 @@
+name: facenet
+weights: vggface2 # or casia-webface
+path: null

@@ -1,0 +1,3 @@
+defaults: [onnx, _self_]
+
+name: torchscript

@@ -1,0 +1,5 @@
+import sys
+
+from fsr.cli.main import main
+
+sys.exit(main())

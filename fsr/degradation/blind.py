@@ -1,0 +1,104 @@
+"""A camera of unknown scale, whose pixel grid is rotated against the face."""
+
+import math
+from typing import Annotated
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Generator, Tensor
+
+from fsr.degradation.base import Degradation
+from fsr.degradation.blur import RandomBlur, convolve_images
+from fsr.degradation.realistic import JpegQuality
+from fsr.degradation.sampling import Parameters, sample_mask, sample_uniform
+from fsr.degradation.sensor import Sensor
+from fsr.errors import InputError
+from fsr.ops.resize import KERNELS, Size
+from fsr.ops.warp import build_similarity, invert_affine, warp_affine
+from fsr.registry import Fraction
+
+MAX_ROTATION = math.radians(25)
+
+
+class BlindDegradation(Degradation):
+    """`realistic` over a range of scales. The result is warped back to `image_size`, as a whole-image pipeline does.
+
+    With `crop_probability`, the grid is that of an aligned crop downsampled by a power of two. With
+    `clean_probability`, the only degradation is bicubic downsampling. The `scale` argument has no effect.
+    """
+
+    def __init__(
+        self,
+        *,
+        scale: int,
+        image_size: Size,
+        min_scale: Annotated[float, Field(ge=1)] = 2.0,
+        max_scale: Annotated[float, Field(le=32)] = 10.0,
+        crop_probability: Fraction = 0.4,
+        clean_probability: Fraction = 0.25,
+        probability: Fraction = 0.8,
+        max_sigma: NonNegativeFloat = 0.6,
+        motion_probability: Fraction = 0.12,
+        max_motion_length: NonNegativeFloat = 2.5,
+        max_shift: NonNegativeFloat = 0.0,
+        max_noise: NonNegativeFloat = 10.0,
+        min_jpeg_quality: JpegQuality = 35,
+    ) -> None:
+        super().__init__(scale=1, image_size=image_size)
+        if min_scale > max_scale:
+            raise InputError(f"degradation.min_scale={min_scale} exceeds max_scale={max_scale}. Swap them.")
+        self.scale = None
+        self.min_scale, self.max_scale = min_scale, max_scale
+        self.crop_probability, self.clean_probability = crop_probability, clean_probability
+        # The sensor holds the rotated face at the finest scale, in whole JPEG blocks.
+        self.sensor_size = (16 * math.ceil(1.25 * max(image_size) / min_scale / 16),) * 2
+        self.blur = RandomBlur(
+            max_scale=max_scale,
+            probability=probability,
+            max_sigma=max_sigma,
+            motion_probability=motion_probability,
+            max_motion_length=max_motion_length,
+            max_shift=max_shift,
+        )
+        self.sensor = Sensor(
+            size=self.sensor_size, probability=probability, max_noise=max_noise, min_jpeg_quality=min_jpeg_quality
+        )
+
+    def sample_parameters(self, batch_size: int, generator: Generator) -> Parameters:
+        is_free = ~sample_mask(batch_size, generator, self.crop_probability)
+        is_degraded = ~sample_mask(batch_size, generator, self.clean_probability)
+        # The square root favours coarse grids, where there is more to learn.
+        scale = self.min_scale * (self.max_scale / self.min_scale) ** sample_uniform(batch_size, generator).sqrt()
+        crop_scale = scale.log2().round().exp2().clamp(self.min_scale, self.max_scale)
+        kernel_index = torch.randint(len(KERNELS), (batch_size,), generator=generator, device=generator.device)
+        parameters = {
+            "scale": torch.where(is_free, scale, crop_scale),
+            "grid_angle": is_free * MAX_ROTATION * sample_uniform(batch_size, generator, -1, 1) ** 3,
+            "grid_shift": is_free[:, None] * sample_uniform((batch_size, 2), generator, -4, 4),
+            "kernel_index": kernel_index * sample_mask(batch_size, generator, 0.6),  # Index 0 is bicubic.
+            **self.blur.sample_parameters(batch_size, generator),
+            **self.sensor.sample_parameters(batch_size, generator),
+        }
+        for name in ("kernel_index", "blur_sigma", "motion_length", "blur_angle", "noise_sigma", "is_compressed"):
+            parameters[name] = parameters[name] * is_degraded.view(-1, *[1] * (parameters[name].ndim - 1))
+        return parameters
+
+    def apply_resampling_kernel(self, hr: Tensor, scale: Tensor, kernel_index: Tensor) -> Tensor:
+        """Low-pass filter each image with its resampling kernel, `scale` pixels wide, without decimating."""
+        matrices = []
+        for length in self.image_size:
+            offsets = torch.arange(1 - length, length, device=hr.device) / scale[:, None]
+            profiles = torch.stack([kernel(offsets) for kernel in KERNELS.values()], 1)
+            profiles = profiles.take_along_dim(kernel_index[:, None, None], 1)
+            matrix = profiles.unfold(2, length, 1).flip(2)  # Toeplitz: (B, 1, length, length)
+            matrices.append(matrix / matrix.sum(3, keepdim=True))
+        return matrices[0] @ hr @ matrices[1].mT
+
+    def forward(self, hr: Tensor, parameters: Parameters) -> Tensor:
+        scale = parameters["scale"]
+        blurred = convolve_images(hr, self.blur.build_kernels(parameters, scale[:, None]))
+        blurred = self.apply_resampling_kernel(blurred, scale, parameters["kernel_index"])
+        shift = parameters["grid_shift"] * scale[:, None]
+        grid = build_similarity(scale, parameters["grid_angle"], shift, self.image_size, self.sensor_size)
+        captured = self.sensor(warp_affine(blurred, grid, self.sensor_size), parameters)
+        return warp_affine(captured, invert_affine(grid), self.image_size)

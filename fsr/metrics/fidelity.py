@@ -1,0 +1,58 @@
+"""PSNR and SSIM, one value an image. Inputs are (B, C, H, W) in [0, 1]; autocast has no effect on them."""
+
+import torch
+from torch import Tensor
+
+from fsr.errors import InputError
+from fsr.ops.color import compute_luma, compute_studio_luma, quantize_images
+
+SSIM_WINDOW_SIZE = 11
+SSIM_SIGMA = 1.5
+
+
+def convert_to_scored_luma(images: Tensor, is_grey: bool = False) -> Tensor:
+    """Return the 8-bit studio-range luma of RGB `images` that `psnr_y` and `ssim_y` score, or their grey values."""
+    images = quantize_images(images)
+    return quantize_images(compute_luma(images) if is_grey else compute_studio_luma(images))
+
+
+def check_image_pair(sr: Tensor, hr: Tensor, min_length: int = 1) -> None:
+    if sr.shape != hr.shape or sr.ndim != 4 or min(sr.shape[2:]) < min_length or not sr.is_floating_point():
+        raise InputError(
+            f"Expected two float (B, C, H, W) batches of one shape, with H and W of at least {min_length}; "
+            f"got {tuple(sr.shape)} and {tuple(hr.shape)} of {sr.dtype}."
+        )
+
+
+def compute_psnr(sr: Tensor, hr: Tensor) -> Tensor:
+    """Return (B,) PSNR in dB. Equal images give infinity."""
+    check_image_pair(sr, hr)
+    dtype = torch.promote_types(sr.dtype, torch.float32)
+    return -10 * (sr.to(dtype) - hr.to(dtype)).square_().mean((1, 2, 3)).log10()
+
+
+def build_window_matrix(length: int, like: Tensor) -> Tensor:
+    """Return the (length, length - 10) banded matrix that applies the Gaussian window at every valid position."""
+    positions = torch.arange(length, device=like.device, dtype=like.dtype)
+    radius = SSIM_WINDOW_SIZE // 2
+    offsets = positions[:, None] - positions[radius:-radius]
+    weights = (-0.5 * (offsets.clamp(-radius, radius) / SSIM_SIGMA) ** 2).exp() * (offsets.abs() <= radius)
+    return weights / weights.sum(0)
+
+
+def compute_ssim(sr: Tensor, hr: Tensor) -> Tensor:
+    """Return (B,) SSIM (Wang et al. 2004): an 11×11 Gaussian window, population covariance and no padding."""
+    check_image_pair(sr, hr, SSIM_WINDOW_SIZE)
+    dtype = torch.promote_types(sr.dtype, torch.float32)
+    with torch.autocast(sr.device.type, enabled=False):
+        hr = hr.to(dtype)
+        offset = hr.mean((2, 3), keepdim=True)  # Centring limits cancellation in the variances.
+        # In terms of the sum and the difference of the images, four filtered maps suffice instead of five.
+        total, difference = sr + hr - 2 * offset, sr - hr
+        maps = torch.stack([total, difference, total * total, difference * difference])
+        maps = (maps @ build_window_matrix(sr.shape[3], hr)).mT @ build_window_matrix(sr.shape[2], hr)
+        total_mean, difference_mean, total_square, difference_square = maps.unbind()
+        bright, error = (total_mean + 2 * offset).square() + 2 * 0.01**2, difference_mean.square()
+        variance, error_variance = total_square - total_mean.square() + 2 * 0.03**2, difference_square - error
+        ssim = (bright - error) * (variance - error_variance) / ((bright + error) * (variance + error_variance))
+        return ssim.mean((1, 2, 3))

@@ -56,3 +56,21 @@ def compute_ssim(sr: Tensor, hr: Tensor) -> Tensor:
         variance, error_variance = total_square - total_mean.square() + 2 * 0.03**2, difference_square - error
         ssim = (bright - error) * (variance - error_variance) / ((bright + error) * (variance + error_variance))
         return ssim.mean((1, 2, 3))
+
+
+def compute_fidelity_metrics(
+    sr: Tensor, hr: Tensor, *, is_grey: bool = False, crop_border: int = 0, include_rgb: bool = True
+) -> dict[str, Tensor]:
+    """Return (B,) `psnr_y`, `ssim_y`, `psnr_rgb` and `ssim_rgb` of RGB images, as 8-bit files would score."""
+    check_image_pair(sr, hr, SSIM_WINDOW_SIZE + 2 * crop_border)
+    if crop_border:
+        sr, hr = (images[:, :, crop_border:-crop_border, crop_border:-crop_border] for images in (sr, hr))
+    sr, hr = sr.float(), hr.float()
+    pairs = {"y": (convert_to_scored_luma(sr, is_grey), convert_to_scored_luma(hr, is_grey))}
+    if include_rgb:
+        pairs["rgb"] = quantize_images(sr), quantize_images(hr)
+    return {
+        f"{name}_{channels}": compute_metric(*pair)
+        for channels, pair in pairs.items()
+        for name, compute_metric in (("psnr", compute_psnr), ("ssim", compute_ssim))
+    }

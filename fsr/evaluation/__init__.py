@@ -1,0 +1,1 @@
+"""Protocols, the evaluator and its outputs."""

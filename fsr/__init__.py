@@ -4,13 +4,17 @@ from importlib import import_module
 from typing import Any
 
 _MODULE_OF_NAME = {
+    "Loss": "fsr.losses.base",
+    "Recognizer": "fsr.recognition.base",
     "Restorer": "fsr.models.base",
     "align_face": "fsr.inference.api",
     "load_model": "fsr.models.loading",
+    "register_loss": "fsr.losses.base",
     "register_model": "fsr.models.registry",
+    "register_recognizer": "fsr.recognition.registry",
     "restore_image": "fsr.inference.api",
 }
-__all__ = ["Restorer", "align_face", "load_model", "metrics", "register_model", "restore_image"]
+__all__ = ["metrics", *_MODULE_OF_NAME]
 
 
 def __getattr__(name: str) -> Any:

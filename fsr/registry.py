@@ -48,6 +48,19 @@ class Registry(Generic[Product]):
         if self.entries.setdefault(name, product_class) is not product_class:
             raise InputError(f"The {self.group} name {name!r} is already registered. Choose another name.")
 
+    def create_decorator(self, name: str, base_class: type[Product]) -> Callable[[Any], Any]:
+        """Return a class decorator that registers a user's subclass of `base_class` under `name`."""
+
+        def register_subclass(product_class: type) -> type:
+            if not issubclass(product_class, base_class):
+                raise InputError(
+                    f"{product_class.__name__} cannot be {name!r}. Derive it from fsr.{base_class.__name__}."
+                )
+            self.register_class(name, product_class)
+            return product_class
+
+        return register_subclass
+
     def get_class(self, name: str) -> type[Product]:
         check_choice(self.group, name, self.entries)
         entry = self.entries[name]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import OmegaConf
@@ -42,7 +43,7 @@ def quote_text(text: str) -> str:
 
 
 def quote_paths(override: str) -> str:
-    """Quote path values for Hydra, whose grammar rejects accents, `=`, `#` and brackets, and reads `1e3` as a number."""
+    """Quote path values for Hydra, whose grammar rejects accents, `=`, `#` and brackets."""
     key, _, value = override.partition("=")
     if PATH_KEY_PATTERN.search(key) and value not in ("", "null") and not value.startswith("${"):
         return f"{key}={quote_text(value)}"
@@ -50,6 +51,22 @@ def quote_paths(override: str) -> str:
         items = re.findall(r"""\s*('[^']*'|"[^"]*"|[^,]+)""", value[1:-1]) if value[0] + value[-1] == "[]" else [value]
         return f"{key}=[{','.join(quote_text(item.strip()) for item in items)}]"
     return override
+
+
+def parse_override_values(overrides: Sequence[str]) -> dict[str, Any]:
+    try:
+        parsed = OverridesParser.create().parse_overrides([quote_paths(override) for override in overrides])
+    except OverrideParseException as error:
+        raise create_parse_error(error) from error
+    return {override.key_or_group: override.value() for override in parsed}
+
+
+def create_parse_error(error: OverrideParseException) -> InputError:
+    return InputError(f"{error.override} is not an override. Write KEY=VALUE, and quote special characters.")
+
+
+def list_group_choices(overrides: Sequence[str]) -> dict[str, Any]:
+    return {key: value for key, value in parse_override_values(overrides).items() if (CONFIG_DIRECTORY / key).is_dir()}
 
 
 def iterate_settings(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -70,9 +87,7 @@ def compose_config(config_name: str, overrides: Sequence[str], config_directory:
         try:
             return OmegaConf.to_container(compose(config_name, quoted), resolve=True)  # type: ignore[return-value]
         except OverrideParseException as error:
-            raise InputError(
-                f"{error.override} is not an override. Write KEY=VALUE, and quote special characters."
-            ) from error
+            raise create_parse_error(error) from error
         except MissingConfigException as error:
             group, _, option = str(error.missing_cfg_file).rpartition("/")
             raise InputError(

@@ -19,11 +19,13 @@ def add_plugin_option(parser: argparse.ArgumentParser) -> None:
 
 def import_plugins(modules: Sequence[str]) -> None:
     """Import modules that the user named on this command line, looking in the working directory too."""
+    if not isinstance(modules, list | tuple):
+        raise InputError(f"plugins={modules} is not a list. Write plugins=[{modules}].")
     if modules and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     for module in modules:
         try:
-            import_module(module)
+            import_module(str(module))
         except (ImportError, TypeError) as error:
             raise InputError(
                 f"The plugin {module} cannot be imported: {error}. Give a module name, without .py."

@@ -94,7 +94,7 @@ class FaceDataset:
 
     @cached_property
     def reference_landmarks(self) -> np.ndarray:
-        """Where the five landmarks lie in these faces. For ready crops, the median over a sample outside the test split."""
+        """Where the five landmarks lie in these faces. For ready crops, the median over a sample."""
         if self.settings.alignment == "none":
             indices = [index for index, source in enumerate(self._prepared[1]) if source.split != "test"]
             indices = indices or list(range(len(self.all_faces)))

@@ -14,7 +14,7 @@ from fsr.registry import Fraction
 
 
 def sample_similarity(batch_size: int, generator: Generator, strength: Tensor | float, image_size: Size) -> Tensor:
-    """Return (B, 4): step, angle, x and y. Strength 1 zooms by up to 4%, rotates by 3° and shifts by 1/64 of the size."""
+    """Return (B, 4): step, angle, x and y. Strength 1 gives up to 4% zoom, 3° and a shift of 1/64 of the size."""
     zoom, angle, x, y = strength * sample_uniform((4, batch_size), generator, -1, 1)
     max_shift = max(image_size) / 64
     return torch.stack([1 + 0.04 * zoom, math.radians(3) * angle, max_shift * x, max_shift * y], 1)

@@ -49,7 +49,7 @@ def get_fft_length(min_length: int) -> int:
 
 
 class RandomBlur(nn.Module):
-    """Draws a Gaussian or a motion kernel for each image. Limits are in low-resolution pixels of `max_scale` at most."""
+    """Draws a Gaussian or a motion kernel for each image. Limits are in low-resolution pixels."""
 
     def __init__(
         self,

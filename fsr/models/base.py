@@ -26,6 +26,7 @@ class Restorer(nn.Module):
 
     supports_any_size: ClassVar[bool] = False  # Whether `scale=None` is allowed.
     export_formats: ClassVar[tuple[str, ...]] = (".pt", ".pt2", ".onnx")
+    supports_cuda_graphs: ClassVar[bool] = True  # False if a training step waits for the host or varies in shape.
     stores_training_faces: ClassVar[bool] = False
     learning_rate_factors: ClassVar[dict[str, float]] = {}  # By the prefix of a parameter's name.
 

@@ -62,10 +62,15 @@ class Recognizer(nn.Module):
         """Map crops in [0, 1] to any intermediate (B, C, h, w) features and, last, the (B, D) embeddings."""
         raise NotImplementedError
 
+    def extract_face_features(self, faces: Tensor, jitter: Tensor | None = None) -> list[Tensor]:
+        crops = self.crop_faces(faces, jitter).contiguous(memory_format=torch.channels_last)
+        if torch.compiler.is_compiling() and not self.is_compilable:
+            return torch.compiler.disable(self.extract_features)(crops)
+        return self.extract_features(crops)
+
     def forward(self, faces: Tensor) -> Tensor:
         """Return (B, D) float32 embeddings of unit length."""
-        crops = self.crop_faces(faces).contiguous(memory_format=torch.channels_last)
-        return F.normalize(self.extract_features(crops)[-1].float())
+        return F.normalize(self.extract_face_features(faces)[-1].float())
 
     def compute_scores(self, probes: Tensor, gallery: Tensor) -> Tensor:
         """Return the (P, G) similarities of two sets of embeddings. Higher is more alike."""

@@ -1,5 +1,6 @@
 """A writer and a loader for each export format. No file keeps a source path, which would name the user."""
 
+import json
 import logging
 import warnings
 from collections.abc import Callable, Iterator
@@ -50,7 +51,9 @@ def trace_program(model: RestorationModel) -> "torch.export.ExportedProgram":
 
 
 def write_torchscript(model: RestorationModel, path: Path) -> None:
-    path.write_bytes(serialize_torchscript(DeployedModel(model).eval(), model.metadata.model_dump_json()))
+    """`fsr evaluate` takes this format too, and needs the hashes to leave out the subjects seen in training."""
+    metadata = model.metadata.model_dump(mode="json") | {"training_image_hashes": sorted(model.metadata.training_image_hashes)}
+    path.write_bytes(serialize_torchscript(DeployedModel(model).eval(), json.dumps(metadata)))
 
 
 def write_program(model: RestorationModel, path: Path) -> None:

@@ -1,6 +1,7 @@
 """A batched MTCNN cascade (Zhang et al. 2016) over facenet-pytorch's three networks."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from itertools import product
 
 import numpy as np
 import torch
@@ -10,22 +11,16 @@ from torch import Tensor, nn
 from torchvision.ops import batched_nms
 
 from fsr.devices import CPU
+from fsr.faces.detections import Detections, suppress_nested_boxes
 
 PYRAMID_FACTOR = 0.709
 THRESHOLDS = (0.6, 0.7, 0.7)
 CROP_BATCH_SIZE = 64
+WINDOW_SIZE = 12  # P-Net's receptive field, which moves by 2 pixels.
+PROPOSAL_BLOCK_SIZE = 320  # P-Net runs on blocks of this side, whose activations fit a CPU's cache.
+SUPPRESSION_CELL_SIZE = 2048  # Suppression is quadratic, so candidates compete only within a cell of this side.
 
-
-@dataclass(frozen=True)
-class Detections:
-    """The faces of one image, in its pixel coordinates."""
-
-    boxes: np.ndarray  # (N, 4): left, top, right, bottom
-    landmarks: np.ndarray  # (N, 5, 2)
-    confidences: np.ndarray  # (N,)
-
-    def __len__(self) -> int:
-        return len(self.boxes)
+Pyramid = Iterable[tuple[Tensor, float]]  # (B, 3, h, w) images in [0, 255], and their scale.
 
 
 def normalize_pixels(images: Tensor) -> Tensor:
@@ -62,15 +57,28 @@ def crop_boxes(integral: Tensor, image_indices: Tensor, boxes: Tensor, size: int
     return (sums / areas[..., None]).permute(0, 3, 1, 2)
 
 
-def suppress_nested_boxes(boxes: np.ndarray, confidences: np.ndarray) -> list[int]:
-    """Return the indices, by falling confidence, of boxes that overlap no better box by 70% of the smaller one."""
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-    kept: list[int] = []
-    for index in np.argsort(-confidences):
-        sides = np.minimum(boxes[kept, 2:], boxes[index, 2:]) - np.maximum(boxes[kept, :2], boxes[index, :2])
-        if (sides.clip(min=0).prod(1) <= 0.7 * np.minimum(areas[kept], areas[index])).all():
-            kept.append(index)
-    return kept
+def suppress_overlapping_boxes(boxes: Tensor, scores: Tensor, image_indices: Tensor, max_overlap: float) -> Tensor:
+    """Return the indices that survive non-maximum suppression within each image, by falling score."""
+    cells = (boxes[:, :2] / SUPPRESSION_CELL_SIZE).long()
+    groups = ((image_indices << 40) + (cells[:, 0] << 20) + cells[:, 1]).unique(return_inverse=True)[1]
+    return batched_nms(boxes, scores, groups, max_overlap)
+
+
+def list_pyramid_scales(images: Tensor, min_face_size: float) -> list[float]:
+    scales, scale = [], WINDOW_SIZE / min_face_size
+    while min(images.shape[2:]) * scale >= WINDOW_SIZE:
+        scales.append(scale)
+        scale *= PYRAMID_FACTOR
+    return scales
+
+
+def pool_pairs(features: Tensor) -> Tensor:
+    """Return the 2×2 maxima, overwriting `features`. `max_pool2d` also finds their indices, at five times the cost."""
+    for _ in range(2):
+        even, odd = features[:, :, ::2], features[:, :, 1::2]
+        even[:, :, : odd.shape[2]].clamp_(min=odd)
+        features = even.mT
+    return features.contiguous(memory_format=torch.channels_last)
 
 
 class Mtcnn:
@@ -89,23 +97,33 @@ class Mtcnn:
     def detect_faces(self, images: Tensor, min_face_size: float = 20) -> list[Detections]:
         """Find the faces of at least `min_face_size` pixels in (B, 3, H, W) uint8 RGB images."""
         images = images.to(self.device).contiguous(memory_format=torch.channels_last)
-        boxes, image_indices = self.propose_boxes(normalize_pixels(images.float()), min_face_size)
+        pixels, (height, width) = images.float(), images.shape[2:]
+        pyramid = (
+            (F.interpolate(pixels, (int(height * scale + 1), int(width * scale + 1)), mode="area"), scale)
+            for scale in list_pyramid_scales(images, min_face_size)
+        )
+        return self.run_cascade(images, pyramid, THRESHOLDS[2])
+
+    @torch.inference_mode()
+    def run_cascade(self, images: Tensor, pyramid: Pyramid, min_confidence: float) -> list[Detections]:
+        """Find the faces that are about WINDOW_SIZE pixels in a level of `pyramid`. `images` are on `self.device`."""
+        boxes, image_indices = self.propose_boxes(pyramid)
         # An int32 sum may wrap around, but the differences that crop_boxes takes are still exact.
         integral = F.pad(images.permute(0, 2, 3, 1), (0, 0, 1, 0, 1, 0)).int().contiguous().cumsum_(1).cumsum_(2)
 
         offsets, scores = self.run_on_boxes(self.refinement_network, 24, integral, image_indices, boxes)
         kept = (scores[:, 1] > THRESHOLDS[1]).nonzero()[:, 0]
         boxes = make_square(regress_boxes(boxes, offsets))
-        kept = kept[batched_nms(boxes[kept], scores[kept, 1], image_indices[kept], 0.5)]
+        kept = kept[suppress_overlapping_boxes(boxes[kept], scores[kept, 1], image_indices[kept], 0.5)]
         boxes, image_indices = boxes[kept], image_indices[kept]
 
         faces = self.decode_outputs(boxes, *self.run_on_boxes(self.output_network, 48, integral, image_indices, boxes))
-        owners = np.where(faces.confidences > THRESHOLDS[2], image_indices.cpu().numpy(), -1)
+        owners = np.where(faces.confidences > min_confidence, image_indices.cpu().numpy(), -1)
         detections = []
         for image_index in range(len(images)):
             rows = np.flatnonzero(owners == image_index)
             rows = rows[suppress_nested_boxes(faces.boxes[rows], faces.confidences[rows])]
-            detections.append(Detections(faces.boxes[rows], faces.landmarks[rows], faces.confidences[rows]))
+            detections.append(faces.select_faces(rows))
         return detections
 
     @torch.inference_mode()
@@ -114,23 +132,38 @@ class Mtcnn:
         crops = normalize_pixels(crops.to(self.device).float()).contiguous(memory_format=torch.channels_last)
         return self.decode_outputs(boxes.to(self.device), *self.output_network(crops))
 
-    def propose_boxes(self, images: Tensor, min_face_size: float) -> tuple[Tensor, Tensor]:
+    def score_windows(self, images: Tensor) -> Iterator[Tensor]:
+        """Yield a row for each window that P-Net accepts: left, top, four box offsets, score and image index."""
+        network = self.proposal_network
+        head_weight = torch.cat([network.conv4_2.weight, network.conv4_1.weight]).flatten(1)
+        head_bias = torch.cat([network.conv4_2.bias, network.conv4_1.bias])
+        stride = PROPOSAL_BLOCK_SIZE if self.device.type == "cpu" else 8 * PROPOSAL_BLOCK_SIZE
+        overlap, (image_count, _, height, width) = WINDOW_SIZE - 2, images.shape
+        batch_size = max(1, stride**2 // (height * width))
+        for first_index, top, left in product(
+            range(0, image_count, batch_size), range(0, height - overlap, stride), range(0, width - overlap, stride)
+        ):
+            block = images[first_index : first_index + batch_size, :, top:, left:]
+            features = normalize_pixels(block[:, :, : stride + overlap, : stride + overlap].float())
+            features = pool_pairs(network.prelu1(network.conv1(features.contiguous(memory_format=torch.channels_last))))
+            features = network.prelu3(network.conv3(network.prelu2(network.conv2(features))))
+            outputs = F.linear(features.permute(0, 2, 3, 1), head_weight, head_bias)
+            scores = (outputs[..., 5] - outputs[..., 4]).sigmoid()
+            indices, rows, columns = cells = (scores >= THRESHOLDS[0]).nonzero(as_tuple=True)
+            corners = torch.stack([2 * columns + left, 2 * rows + top], 1)
+            yield torch.cat([corners, outputs[cells][:, :4], scores[cells][:, None], indices[:, None] + first_index], 1)
+
+    def propose_boxes(self, pyramid: Pyramid) -> tuple[Tensor, Tensor]:
         """Return square candidate boxes and the index of each one's image."""
-        height, width = images.shape[2:]
-        candidates = [images.new_zeros(0, 10)]  # Columns: box, offsets, score, image index.
-        scale = 12 / min_face_size
-        while min(height, width) * scale >= 12:
-            size = (int(height * scale + 1), int(width * scale + 1))
-            offsets, scores = self.proposal_network(F.interpolate(images, size, mode="area"))
-            indices, rows, columns = (scores[:, 1] >= THRESHOLDS[0]).nonzero().unbind(1)
-            corners = 2 * torch.stack([columns, rows], 1)
-            boxes, scores = torch.cat([corners, corners + 12], 1) / scale, scores[indices, 1, rows, columns]
-            level = torch.cat([boxes, offsets[indices, :, rows, columns], scores[:, None], indices[:, None]], 1)
-            candidates.append(level[batched_nms(boxes, scores, indices, 0.5)])
-            scale *= PYRAMID_FACTOR
+        candidates = [torch.zeros(0, 10, device=self.device)]  # Columns: box, offsets, score, image index.
+        for images, scale in pyramid:
+            windows = torch.cat(list(self.score_windows(images)))
+            boxes = torch.cat([windows[:, :2], windows[:, :2] + WINDOW_SIZE], 1) / scale
+            kept = suppress_overlapping_boxes(boxes, windows[:, 6], windows[:, 7].long(), 0.5)
+            candidates.append(torch.cat([boxes, windows[:, 2:]], 1)[kept])
         merged = torch.cat(candidates)
         boxes, image_indices = make_square(regress_boxes(merged[:, :4], merged[:, 4:8])), merged[:, 9].long()
-        kept = batched_nms(boxes, merged[:, 8], image_indices, 0.6)
+        kept = suppress_overlapping_boxes(boxes, merged[:, 8], image_indices, 0.6)
         return boxes[kept], image_indices[kept]
 
     @staticmethod

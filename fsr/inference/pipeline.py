@@ -1,0 +1,135 @@
+"""From images to aligned and restored faces: the steps that every command on whole images shares."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fsr.errors import InputError
+from fsr.export.deployed_model import DeployedModel
+from fsr.faces.alignment import compute_alignment_error, compute_eye_distance, estimate_similarity
+from fsr.faces.cropping import crop_face
+from fsr.faces.detections import MIN_CONFIDENCE, MIN_EYE_DISTANCE, Detections
+from fsr.models.restoration_model import RestorationModel
+from fsr.ops.color import convert_to_uint8
+
+if TYPE_CHECKING:
+    from fsr.faces.detector import FaceDetector
+
+DEFAULT_MODEL = "face_unet_blind"
+MAX_ALIGNMENT_ERROR = 0.4  # In eye distances. The median in LFW is 0.08, and the maximum 0.34.
+# The largest face that gains, as a multiple of the eye distance in the model's input.
+MAX_RELATIVE_SIZE_ANY_SCALE, MAX_RELATIVE_SIZE_FIXED_SCALE = 0.6, 1.5
+
+
+class SkipReason(StrEnum):
+    TOO_LARGE = "too large to gain"
+    LOW_CONFIDENCE = "low confidence"
+    IMPLAUSIBLE_LANDMARKS = "implausible landmarks"
+
+
+@dataclass
+class Face:
+    """One face of an image. A doubtful one has no `crop`, and a skipped one has no `restored`."""
+
+    box: np.ndarray  # (4,): left, top, right, bottom
+    landmarks: np.ndarray  # (5, 2)
+    confidence: float  # NaN for the user's own landmarks.
+    matrix: np.ndarray  # (2, 3), from the crop's (x, y) to the image's.
+    eye_distance: float  # In image pixels, as if frontal: it comes from `matrix`, so a profile is not taken as small.
+    skip_reason: SkipReason | None = None
+    crop: Tensor | None = None  # (3, H, W) uint8 on the CPU, aligned.
+    restored: Tensor | None = None  # The same, restored.
+
+    def get_best_crop(self) -> Tensor | None:
+        return self.crop if self.restored is None else self.restored
+
+
+class FacePipeline:
+    """Images are (3, H, W) uint8 RGB tensors on the CPU, and so are results. The networks run on `device`."""
+
+    def __init__(
+        self,
+        model: RestorationModel,
+        device: torch.device,
+        *,
+        min_eye_distance: float = MIN_EYE_DISTANCE,
+        max_eye_distance: float | None = None,
+        min_confidence: float = MIN_CONFIDENCE,
+    ) -> None:
+        """`model` must be on `device`. `max_eye_distance` defaults to the largest face that `model` improves."""
+        self.model, self.device = model, device
+        self.restore_crops = DeployedModel(model).restore_crops
+        self.image_size, scale = model.metadata.image_size, model.metadata.scale
+        self.reference_landmarks = np.array(model.metadata.reference_landmarks)
+        self.reference_eye_distance = compute_eye_distance(self.reference_landmarks)
+        relative_size = MAX_RELATIVE_SIZE_ANY_SCALE if scale is None else MAX_RELATIVE_SIZE_FIXED_SCALE / scale
+        self.max_eye_distance = max_eye_distance or relative_size * self.reference_eye_distance
+        self.min_eye_distance, self.min_confidence = min_eye_distance, min_confidence
+        self.batch_size = 8 if device.type == "cpu" else 128
+
+    @cached_property
+    def detector(self) -> "FaceDetector":
+        from fsr.faces.detector import FaceDetector  # Importing torchvision takes seconds.
+
+        return FaceDetector(self.device, self.min_eye_distance)
+
+    def process_images(self, images: Sequence[Tensor]) -> list[list[Face]]:
+        """Detect, align and restore the faces of each image."""
+        return self.restore_faces(images, self.detector.detect_faces(images))
+
+    def describe_faces(self, image: Tensor, detections: Detections, *, is_tracked: bool = False) -> list[Face]:
+        """Return the faces with their skip reasons, without crops. A tracker has judged confidence already."""
+        faces = []
+        for box, landmarks, confidence in zip(
+            detections.boxes, detections.landmarks, detections.confidences.tolist(), strict=True
+        ):
+            matrix = estimate_similarity(self.reference_landmarks, landmarks)
+            face = Face(
+                box, landmarks, confidence, matrix, self.reference_eye_distance * float(np.hypot(*matrix[:, 0]))
+            )
+            x, y = landmarks.mean(0)
+            is_inside = 0 <= x < image.shape[2] and 0 <= y < image.shape[1]
+            if confidence < self.min_confidence and not is_tracked:
+                face.skip_reason = SkipReason.LOW_CONFIDENCE
+            elif not (
+                is_inside and face.eye_distance >= 1 and compute_alignment_error(landmarks) < MAX_ALIGNMENT_ERROR
+            ):
+                face.skip_reason = SkipReason.IMPLAUSIBLE_LANDMARKS
+            elif face.eye_distance > self.max_eye_distance:
+                face.skip_reason = SkipReason.TOO_LARGE
+            faces.append(face)
+        return faces
+
+    def restore_faces(
+        self, images: Sequence[Tensor], detections: Sequence[Detections], *, is_tracked: bool = False
+    ) -> list[list[Face]]:
+        """Align each image's `detections` with one resampling, and restore those that are not skipped."""
+        faces = [self.describe_faces(*pair, is_tracked=is_tracked) for pair in zip(images, detections, strict=True)]
+        pending = []
+        for image, image_faces in zip(images, faces, strict=True):
+            for face in image_faces:
+                if face.skip_reason in (None, SkipReason.TOO_LARGE):
+                    face.crop = convert_to_uint8(crop_face(image, face.matrix.tolist(), self.image_size))[0]
+                if face.skip_reason is None and face.crop is not None:
+                    pending.append((face, face.crop))
+        for (face, _), restored in zip(pending, self.run_model([crop for _, crop in pending]), strict=True):
+            face.restored = restored
+        return faces
+
+    @torch.inference_mode()
+    def run_model(self, crops: Sequence[Tensor]) -> list[Tensor]:
+        """Restore aligned (3, h, w) uint8 `crops` of one size, which is `image_size` or one that the model takes."""
+        outputs: list[Tensor] = []
+        for start in range(0, len(crops), self.batch_size):
+            batch = torch.stack(list(crops[start : start + self.batch_size])).to(self.device).float() / 255
+            sr = self.restore_crops(batch) if batch.shape[2:] == self.image_size else self.model(batch)
+            if not sr.sum().isfinite():
+                raise InputError(f"The {self.model.metadata.model['name']} model returned NaN. Use another --model.")
+            outputs += convert_to_uint8(sr).cpu().unbind()
+        return outputs

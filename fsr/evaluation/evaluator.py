@@ -29,6 +29,10 @@ def use_full_precision(device: torch.device) -> Iterator[None]:
         yield
 
 
+def choose_batch_size(device: torch.device) -> int:
+    return 16 if device.type == "cpu" else 128
+
+
 def make_names_unique(names: Sequence[str], reserved: Sequence[str] = ()) -> list[str]:
     unique = list(reserved)
     for name in names:
@@ -130,9 +134,9 @@ class Evaluator:
         return RowScores(fidelity, self.score_embeddings(self.original_embeddings, self.matchers))
 
     def score_candidate(
-        self, name: str, candidate: Candidate, inputs: Inputs, gallery_inputs: Inputs | None = None
+        self, name: str, candidate: Candidate | None, inputs: Inputs, gallery_inputs: Inputs | None = None
     ) -> RowScores:
-        """With `gallery_inputs`, the gallery is restored too."""
+        """With `gallery_inputs`, the gallery is restored too. The candidate None leaves the faces undegraded."""
         fidelity = defaultdict(list)
 
         def restore_probes() -> Iterator[Tensor]:

@@ -13,10 +13,9 @@ from fsr.data.dataset import FaceDataset
 from fsr.evaluation.candidates import BICUBIC, HIGH_RESOLUTION, Candidate
 from fsr.evaluation.evaluator import Evaluator, RecognitionScores, RowScores
 from fsr.evaluation.inputs import Inputs
-from fsr.faces.alignment import compute_eye_distance
 from fsr.io.atomic_write import write_file
 from fsr.metrics.biometric import FAR_OF_METRIC, convert_to_optional
-from fsr.metrics.bootstrap import compute_interval, sample_bootstrap_weights
+from fsr.metrics.bootstrap import compute_interval, compute_mean, sample_bootstrap_weights
 
 Values = dict[str, np.ndarray]
 FIDELITY_METRICS = ("psnr_y", "ssim_y", "psnr_rgb", "ssim_rgb")
@@ -27,8 +26,7 @@ RECOGNITION_METRICS = (
 
 
 def compute_means(values: Values, weights: np.ndarray | None) -> Values:
-    with np.errstate(invalid="ignore"):  # An exact copy has an infinite PSNR.
-        return {name: array.mean() if weights is None else weights @ array for name, array in values.items()}
+    return {name: compute_mean(array, weights) for name, array in values.items()}
 
 
 def compute_recognition_values(scores: RecognitionScores | None, weights: np.ndarray | None) -> Values:
@@ -76,9 +74,13 @@ def summarize_rows(
     *,
     seed: int,
     resample_count: int,
+    subjects: list[str] | None = None,
 ) -> dict[str, Any]:
-    """Return `results`. A row repeats the metrics of its first recognizer beside those of fidelity."""
-    subjects = evaluator.protocol.probe_subjects
+    """Return `results`, in which a row's own recognition metrics are its first recognizer's.
+
+    `subjects` is needed where `rows` hold only a part of the probes.
+    """
+    subjects = subjects or evaluator.protocol.probe_subjects
     has_intervals = resample_count > 0 and len(set(subjects)) > 1
     weights = sample_bootstrap_weights(subjects, resample_count, seed) if has_intervals else None
     results = summarize_values(
@@ -100,10 +102,6 @@ def summarize_rows(
             is_in_loss = row in candidates and recognizer.identity.family in candidates[row].loss_families
             results[row]["recognizers"][name] = {"is_in_loss": is_in_loss} | result
     return results
-
-
-def compute_input_eye_distance(dataset: FaceDataset, scale: int | None) -> float | None:
-    return None if scale is None else compute_eye_distance(dataset.reference_landmarks) / scale
 
 
 def describe_protocol(

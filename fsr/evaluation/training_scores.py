@@ -15,22 +15,18 @@ from fsr.evaluation.candidates import (
     create_bicubic_candidate,
     create_model_candidate,
 )
-from fsr.evaluation.evaluator import Evaluator, name_recognizers
+from fsr.evaluation.evaluator import Evaluator, choose_batch_size, name_recognizers
 from fsr.evaluation.fitting import fit_recognizers
 from fsr.evaluation.inputs import create_probe_inputs
 from fsr.evaluation.protocols import create_protocols, create_real_protocol, create_split_protocol
 from fsr.evaluation.summary import combine_test_sets, describe_protocol, summarize_row, summarize_rows, write_metrics
 from fsr.models.restoration_model import RestorationModel
 from fsr.recognition.base import Recognizer
-from fsr.reporting.tables import format_results_table
+from fsr.reporting.results import format_results_table
 
 __all__ = ["create_validator", "format_results_table", "score_trained_model", "write_metrics"]
 
 RESAMPLE_COUNT = 1000
-
-
-def choose_batch_size(device: torch.device) -> int:
-    return 16 if device.type == "cpu" else 128
 
 
 def create_validator(

@@ -16,6 +16,12 @@ def sample_bootstrap_weights(subjects: ArrayLike, resample_count: int = 1000, se
     return weights / weights.sum(1, keepdims=True)
 
 
+def compute_mean(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Return the mean of (N,) `values`, or the (R,) means under bootstrap `weights`."""
+    with np.errstate(invalid="ignore"):  # An infinite value may have a weight of 0.
+        return values.mean(dtype=float) if weights is None else weights @ values
+
+
 def compute_interval(resampled_values: np.ndarray) -> list[float] | None:
     """Return the 95% interval of a statistic's (R,) resampled values, or None if any is undefined."""
     return np.percentile(resampled_values, [2.5, 97.5]).tolist() if np.isfinite(resampled_values).all() else None

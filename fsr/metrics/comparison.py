@@ -16,6 +16,7 @@ from fsr.metrics.biometric import (
     count_allowed_matches,
     list_corner_thresholds,
 )
+from fsr.metrics.bootstrap import compute_mean
 
 ScoreFunction = Callable[[Tensor, Tensor], Tensor]  # (P, D) and (G, D) embeddings to (P, G) scores.
 
@@ -48,22 +49,20 @@ class Comparison:
     bootstrap_fmr: np.ndarray  # (P, K), at `list_bootstrap_thresholds(genuine_scores)`.
 
     def compute_metrics(self, weights: np.ndarray | None = None) -> dict[str, np.ndarray]:
-        """Return scalar metrics, or (R,) ones under (R, P) bootstrap `weights`. `auc` is a fraction, the rest percent."""
+        """Return scalars, or (R,) values under (R, P) bootstrap `weights`. All but `auc` are in percent."""
         # Without its mate, a probe's search returns its top impostor.
         identified_scores = np.where(self.ranks == 1, self.genuine_scores, -np.inf)
         if weights is None:
-            weights = np.full(len(self.ranks), 1 / len(self.ranks))
             curve, open_set_curve = self.curve, compute_error_curve(identified_scores, self.top_impostor_scores)
         else:
             curve = resample_curve(self.genuine_scores, self.bootstrap_fmr, self.curve.impostor_count, weights)
             is_match = self.top_impostor_scores[:, None] >= list_bootstrap_thresholds(identified_scores)
             open_set_curve = resample_curve(identified_scores, is_match, len(self.ranks), weights)
+        rates = {"rank1": self.ranks <= 1, "rank5": self.ranks <= 5, "false_match_rate": self.false_match_fractions}
         return {
-            "rank1": 100 * weights @ (self.ranks <= 1),
-            "rank5": 100 * weights @ (self.ranks <= 5),
+            **{name: 100 * compute_mean(values, weights) for name, values in rates.items()},
             "fnir_at_fpir_1e-2": 100 - 100 * open_set_curve.compute_tar(OPEN_SET_FPIR),
             **curve.compute_metrics(),
-            "false_match_rate": 100 * weights @ self.false_match_fractions,
         }
 
 
@@ -74,11 +73,12 @@ def list_bootstrap_thresholds(genuine: np.ndarray) -> np.ndarray:
 def resample_curve(genuine: np.ndarray, probe_fmr: np.ndarray, impostor_count: int, weights: np.ndarray) -> ErrorCurve:
     thresholds = list_bootstrap_thresholds(genuine)
     fmr, fnmr = weights @ probe_fmr.astype(float), weights @ (genuine[:, None] < thresholds).astype(float)
-    return ErrorCurve(thresholds, fmr / np.maximum(fmr[:, :1], 1e-12), fnmr, impostor_count)
+    # A failed probe has no impostor scores, and every impostor score passes the first threshold.
+    return ErrorCurve(thresholds, fmr / np.where(fmr[:, :1], fmr[:, :1], np.nan), fnmr, impostor_count)
 
 
 class GalleryMatcher:
-    """A gallery of (G, D) embeddings with (G,) `labels` from 0 to S - 1. A subject's score is that of its best image."""
+    """A gallery of (G, D) embeddings with (G,) `labels` from 0 to S - 1. A subject scores as its best image."""
 
     def __init__(
         self, embeddings: Tensor, labels: ArrayLike | None = None, compute_scores: ScoreFunction = compute_dot_products
@@ -152,8 +152,7 @@ class GalleryMatcher:
                 probe_fmr[index] = 1 - row.searchsorted(probe_thresholds) / len(row)
             match_counts += impostors.size - np.sort(impostors, axis=None).searchsorted(thresholds)
         impostor_count = len(probes) * (self.subject_count - 1)
-        fmr = match_counts / max(impostor_count, 1)
-        fmr[0] = 1  # Also where every probe failed.
+        fmr = match_counts / (impostor_count or np.nan)
         curve = ErrorCurve(thresholds, fmr, np.sort(genuine).searchsorted(thresholds) / probe_count, impostor_count)
         false_match_fractions = probe_fmr[:, -1] * (np.nan if match_threshold is None else 1)
         return Comparison(genuine, ranks, top_scores, top_labels, false_match_fractions, curve, probe_fmr[:, :-1])

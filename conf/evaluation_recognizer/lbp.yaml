@@ -1,1 +1,2 @@
 name: lbp
+grey_normalization: none # or standardize, equalize, tan_triggs

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsr.ops.color import compute_luma
 from fsr.recognition.base import Recognizer
+from fsr.recognition.grey_levels import GreyNormalization, normalize_grey_levels
 from fsr.serialization import RecognizerIdentity
 
 RADIUS = 2
@@ -29,14 +29,15 @@ class LbpRecognizer(Recognizer):
     is_differentiable: ClassVar[bool] = False
     bin_of_code: Tensor
 
-    def __init__(self, *, reference_landmarks: np.ndarray) -> None:
+    def __init__(self, *, reference_landmarks: np.ndarray, grey_normalization: GreyNormalization = "none") -> None:
         super().__init__(reference_landmarks=reference_landmarks, identity=RecognizerIdentity(name="lbp", family="lbp"))
+        self.grey_normalization = grey_normalization
         self.register_buffer("bin_of_code", build_uniform_pattern_table(), persistent=False)
         self.freeze_weights()
 
     def extract_features(self, crops: Tensor) -> list[Tensor]:
         size = self.crop_size[0]
-        grey = (255 * compute_luma(crops)).round()
+        grey = (255 * normalize_grey_levels(crops, self.grey_normalization)).round()
         padded = F.pad(grey, (RADIUS,) * 4, "replicate").byte()
         codes = torch.zeros_like(grey, dtype=torch.uint8)
         for bit, direction in enumerate(NEIGHBOR_DIRECTIONS):

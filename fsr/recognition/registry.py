@@ -1,6 +1,7 @@
 """The recognizers that `loss_recognizer=` and `evaluation_recognizer=` can name."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ RECOGNIZERS: Registry[Recognizer] = Registry(
     {
         "compact": "fsr.recognition.compact:CompactRecognizer",
         "edgeface": "fsr.recognition.edgeface:EdgeFaceRecognizer",
+        "elastic_graph_matching": "fsr.recognition.elastic_graph:ElasticGraphRecognizer",
         "facenet": "fsr.recognition.facenet:FaceNetRecognizer",
+        "gabor_kfa": "fsr.recognition.gabor_kfa:GaborKfaRecognizer",
         "lbp": "fsr.recognition.lbp:LbpRecognizer",
         "onnx": "fsr.recognition.external:OnnxRecognizer",
         "torchscript": "fsr.recognition.external:TorchScriptRecognizer",
@@ -26,8 +29,13 @@ RECOGNIZERS: Registry[Recognizer] = Registry(
 NAME_OF_SUFFIX = {".onnx": "onnx", ".pt": "torchscript"}
 
 
+def register_recognizer(name: str) -> Callable[[Any], Any]:
+    """Return a class decorator that makes a `Recognizer` available under `name`."""
+    return RECOGNIZERS.create_decorator(name, Recognizer)
+
+
 def parse_recognizer(recognizer: str | dict[str, Any]) -> dict[str, Any]:
-    """Return the settings of a recognizer given as settings, a name, `NAME:FILE`, or an .onnx or TorchScript .pt file."""
+    """Return the settings for a name, `NAME:FILE`, an .onnx file or a TorchScript .pt file. Settings pass through."""
     if isinstance(recognizer, dict):
         return recognizer
     name, _, path = recognizer.partition(":")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,11 +12,12 @@ from torch import Tensor
 
 from fsr.errors import InputError
 from fsr.export.deployed_model import DeployedModel
-from fsr.faces.alignment import compute_alignment_error, compute_eye_distance, estimate_similarity
+from fsr.faces.alignment import compute_alignment_error, compute_eye_distance, estimate_similarity, transform_points
 from fsr.faces.cropping import crop_face
-from fsr.faces.detections import MIN_CONFIDENCE, MIN_EYE_DISTANCE, Detections
+from fsr.faces.detections import MIN_CONFIDENCE, MIN_EYE_DISTANCE, Detections, create_detections
 from fsr.models.restoration_model import RestorationModel
 from fsr.ops.color import convert_to_uint8
+from fsr.ops.resize import resize_bicubic
 
 if TYPE_CHECKING:
     from fsr.faces.detector import FaceDetector
@@ -45,9 +46,17 @@ class Face:
     skip_reason: SkipReason | None = None
     crop: Tensor | None = None  # (3, H, W) uint8 on the CPU, aligned.
     restored: Tensor | None = None  # The same, restored.
+    opacity: float = 1  # Of `restored` in the composite.
 
     def get_best_crop(self) -> Tensor | None:
         return self.crop if self.restored is None else self.restored
+
+
+@cache
+def get_detector(device: torch.device, min_eye_distance: float = MIN_EYE_DISTANCE) -> "FaceDetector":
+    from fsr.faces.detector import FaceDetector  # Importing torchvision takes seconds.
+
+    return FaceDetector(device, min_eye_distance)
 
 
 class FacePipeline:
@@ -73,11 +82,9 @@ class FacePipeline:
         self.min_eye_distance, self.min_confidence = min_eye_distance, min_confidence
         self.batch_size = 8 if device.type == "cpu" else 128
 
-    @cached_property
+    @property
     def detector(self) -> "FaceDetector":
-        from fsr.faces.detector import FaceDetector  # Importing torchvision takes seconds.
-
-        return FaceDetector(self.device, self.min_eye_distance)
+        return get_detector(self.device, self.min_eye_distance)
 
     def process_images(self, images: Sequence[Tensor]) -> list[list[Face]]:
         """Detect, align and restore the faces of each image."""
@@ -111,16 +118,35 @@ class FacePipeline:
     ) -> list[list[Face]]:
         """Align each image's `detections` with one resampling, and restore those that are not skipped."""
         faces = [self.describe_faces(*pair, is_tracked=is_tracked) for pair in zip(images, detections, strict=True)]
-        pending = []
         for image, image_faces in zip(images, faces, strict=True):
             for face in image_faces:
                 if face.skip_reason in (None, SkipReason.TOO_LARGE):
                     face.crop = convert_to_uint8(crop_face(image, face.matrix.tolist(), self.image_size))[0]
-                if face.skip_reason is None and face.crop is not None:
-                    pending.append((face, face.crop))
-        for (face, _), restored in zip(pending, self.run_model([crop for _, crop in pending]), strict=True):
-            face.restored = restored
+        self.fill_restored([face for image_faces in faces for face in image_faces])
         return faces
+
+    def restore_aligned(self, crops: Sequence[Tensor]) -> list[Face]:
+        """Restore ready crops, each of a size that the model takes."""
+        faces = []
+        for crop in crops:
+            steps = np.divide(crop.shape[:0:-1], self.image_size[::-1])
+            matrix = np.column_stack([np.diag(steps), (steps - 1) / 2])
+            landmarks = transform_points(matrix, self.reference_landmarks)
+            eye_distance = self.reference_eye_distance * float(steps.prod() ** 0.5)
+            skip_reason = SkipReason.TOO_LARGE if eye_distance > self.max_eye_distance else None
+            if steps.max() > 1:  # The model's own resampling does not antialias.
+                crop = convert_to_uint8(resize_bicubic(crop[None], self.image_size) / 255)[0]
+            box = create_detections(landmarks).boxes[0]
+            faces.append(Face(box, landmarks, np.nan, matrix, eye_distance, skip_reason, crop))
+        self.fill_restored(faces)
+        return faces
+
+    def fill_restored(self, faces: Sequence[Face]) -> None:
+        pending = [(face, face.crop) for face in faces if face.skip_reason is None and face.crop is not None]
+        for shape in {crop.shape for _, crop in pending}:
+            group, crops = zip(*(pair for pair in pending if pair[1].shape == shape), strict=True)
+            for face, restored in zip(group, self.run_model(crops), strict=True):
+                face.restored = restored
 
     @torch.inference_mode()
     def run_model(self, crops: Sequence[Tensor]) -> list[Tensor]:

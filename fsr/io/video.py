@@ -92,7 +92,7 @@ class VideoReader:
                 )
             cleanup.pop_all()
         stream.codec_context.thread_type = "AUTO"
-        self.stream = stream
+        self.stream, self.pixel_count = stream, width * height
         self.time_base = Fraction(stream.time_base or 1 / DEFAULT_FRAME_RATE)
         self.frame_rate = Fraction(stream.guessed_rate or stream.average_rate or DEFAULT_FRAME_RATE)
         self.duration = (self.container.duration or 0) / av.time_base  # In seconds; 0 where the file does not say.

@@ -94,6 +94,9 @@ def run_evaluation(
     )
     recognizers = create_recognizers(settings, dataset, sources)
     directory = create_output_directory(settings.output_directory, "evaluate")
-    return directory, EvaluationRun(
-        dataset, sources, recognizers, conditions, settings, device, directory
-    ).evaluate_models()
+    run = EvaluationRun(dataset, sources, recognizers, conditions, settings, device, directory)
+    try:
+        return directory, run.evaluate_models()
+    finally:
+        if settings.output_directory is None and not any(directory.iterdir()):
+            directory.rmdir()

@@ -22,9 +22,13 @@ def encode_png(image: Tensor) -> bytes:
     return buffer.getvalue()
 
 
+def encode_data_uri(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
 def encode_image(image: Tensor) -> str:
     """Return `image` as a data URI."""
-    return f"data:image/png;base64,{base64.b64encode(encode_png(image)).decode()}"
+    return encode_data_uri(encode_png(image), "image/png")
 
 
 def write_page(path: Path, template_name: str, *, is_private: bool = False, **context: Any) -> None:

@@ -1,6 +1,5 @@
 """Plots as SVG data URIs, for an `<img>` of a self-contained page. Every label is plain text."""
 
-import base64
 import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +14,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from fsr.metrics.biometric import ErrorCurve
+from fsr.reporting.html import encode_data_uri
 from fsr.reporting.tables import make_printable
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
@@ -54,7 +54,7 @@ def encode_plot(axes: Axes, handles: Sequence[matplotlib.artist.Artist], labels:
     buffer, figure = io.BytesIO(), axes.get_figure(root=True)
     assert figure is not None
     figure.savefig(buffer, format="svg", bbox_inches="tight", metadata={"Date": None, "Creator": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return encode_data_uri(buffer.getvalue(), "image/svg+xml")
 
 
 def draw_lines(axes: Axes, series: Mapping[str, tuple[ArrayLike, ArrayLike]], has_markers: bool = False) -> str:

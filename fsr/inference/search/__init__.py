@@ -1,0 +1,1 @@
+"""Finding a person in videos and images."""

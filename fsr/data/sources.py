@@ -15,6 +15,7 @@ from fsr.io.tables import read_rows
 from fsr.paths import ASSET_DIRECTORY
 
 LFW_IMAGE_DIRECTORIES = ("lfw-deepfunneled", "lfw_funneled", "lfw")
+FEI_SPLIT_OF_DIRECTORY = {"trainingFaces": "train", "testFaces": "test"}
 
 
 @dataclass(slots=True)
@@ -87,6 +88,19 @@ def list_lfw(settings: DataSettings) -> Listing:
     return listing
 
 
+def list_fei(settings: DataSettings) -> Listing:
+    """The split of the face hallucination papers. In each directory, files 2k − 1 and 2k show one subject."""
+    root, images = settings.get_root(), []
+    for directory, split in FEI_SPLIT_OF_DIRECTORY.items():
+        if not (root / directory).is_dir() or not (names := list_files(root / directory)):
+            raise InputError(f"data.root={root} has no images in {directory}/. Give the TLcR-RL release's directory.")
+        for name in names:
+            if not (number := name.partition("_")[0]).isdecimal():
+                raise InputError(f"{root / directory / name} is not named NUMBER_*, as FEI's files are. Remove it.")
+            images.append(SourceImage(root, f"{directory}/{name}", f"{split}{(int(number) + 1) // 2}", split))
+    return Listing(root, images, has_identities=True)
+
+
 def list_pairs(settings: DataSettings) -> Listing:
     """Pairs share a relative path. Their suffixes may differ."""
     root = settings.get_root()
@@ -115,5 +129,6 @@ SOURCES: dict[str, Callable[[DataSettings], Listing]] = {
     "orl": list_orl,
     "image_directory": list_image_directory,
     "lfw": list_lfw,
+    "fei": list_fei,
     "paired": list_pairs,
 }

@@ -5,10 +5,12 @@ from typing import Any, TypeVar
 
 import yaml
 
-from fsr.errors import InputError, check_choice
+from fsr.errors import check_choice
+from fsr.models.back_projection import BackProjection
 from fsr.models.base import Restorer
+from fsr.ops.resize import Size
 from fsr.paths import CONFIG_DIRECTORY
-from fsr.registry import Registry
+from fsr.registry import Registry, create_validated
 
 RestorerClass = TypeVar("RestorerClass", bound=type[Restorer])
 
@@ -16,6 +18,10 @@ MODELS: Registry[Restorer] = Registry(
     "model",
     {
         "bicubic": "fsr.models.bicubic:Bicubic",
+        "srcnn": "fsr.models.srcnn:Srcnn",
+        "bichannel": "fsr.models.bichannel:Bichannel",
+        "position_patch": "fsr.models.position_patch:PositionPatch",
+        "sparse_coding": "fsr.models.sparse_coding:SparseCoding",
         "face_unet": "fsr.models.face_unet:FaceUNet",
         "fuzzy_pca": "fsr.models.fuzzy_pca:FuzzyPca",
     },
@@ -24,14 +30,17 @@ MODELS: Registry[Restorer] = Registry(
 
 def register_model(name: str) -> Callable[[RestorerClass], RestorerClass]:
     """Return a class decorator that makes a `Restorer` available as `model=NAME`."""
+    return MODELS.create_decorator(name, Restorer)
 
-    def register_class(restorer_class: RestorerClass) -> RestorerClass:
-        if not issubclass(restorer_class, Restorer):
-            raise InputError(f"model {name!r} is not a Restorer. Derive {restorer_class.__name__} from fsr.Restorer.")
-        MODELS.register_class(name, restorer_class)
-        return restorer_class
 
-    return register_class
+def build_restorer(config: dict[str, Any], *, scale: int | None, image_size: Size) -> Restorer:
+    """Build the unfitted restorer of a `model=` config. Every model takes the setting `back_projection_steps`."""
+    settings = dict(config)
+    step_count = settings.pop("back_projection_steps", 0)
+    restorer = MODELS.create_instance(settings, scale=scale, image_size=image_size)
+    if not step_count:
+        return restorer
+    return create_validated(BackProjection, {"restorer": restorer, "back_projection_steps": step_count}, "model.")
 
 
 def list_methods() -> list[str]:

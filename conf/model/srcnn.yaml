@@ -1,0 +1,3 @@
+name: srcnn
+widths: [64, 32]
+kernel_sizes: [9, 5, 5]

@@ -1,0 +1,71 @@
+"""The batched solver of the position-patch methods. TorchScript compiles every function; none waits for the host.
+
+Shapes: P positions, B queries at each, M atoms of d values. Atoms are (P, M, d) where all queries share them, and
+(P, B, M, d) where each has its own. Call these in float32 or float64, with autocast off.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def solve_positive_definite(matrices: Tensor, vectors: Tensor, max_unrolled_size: int = 26) -> Tensor:
+    """Solve (..., n, n) symmetric positive definite systems for (..., n) right-hand sides.
+
+    Small systems take Gauss-Jordan elimination along the batch, which is faster than LAPACK and exports to ONNX.
+    """
+    size = vectors.shape[-1]
+    if size > max_unrolled_size:
+        return torch.cholesky_solve(vectors.unsqueeze(-1), torch.linalg.cholesky_ex(matrices)[0]).squeeze(-1)
+    system = torch.cat([matrices.reshape(-1, size, size).permute(1, 2, 0), vectors.reshape(-1, size).t()[:, None]], 1)
+    system = system.contiguous()
+    for _ in range(size):  # Each step eliminates the first column, and rotates the pivot row to the end.
+        pivot_row = system[:1, 1:] / system[:1, :1]
+        system = torch.cat([torch.addcmul(system[1:, 1:], system[1:, :1], pivot_row, value=-1), pivot_row])
+    return system[:, 0].t().reshape(vectors.shape)
+
+
+def compute_outer_products(atoms: Tensor) -> Tensor:
+    """Map (P, M, d) to (P, M, d²). One product with (P, B, M) weights then gives every query's moment matrix."""
+    return (atoms.unsqueeze(-1) * atoms.unsqueeze(-2)).flatten(-2)
+
+
+def compute_squared_distances(queries: Tensor, atoms: Tensor) -> Tensor:
+    """Map (P, B, d) `queries` and (P, M, d) `atoms` to (P, B, M)."""
+    center = atoms.mean(1, keepdim=True)  # Centring limits cancellation.
+    queries, atoms = queries - center, atoms - center
+    distances = torch.baddbmm(atoms.square().sum(2).unsqueeze(1), queries, atoms.transpose(1, 2), alpha=-2)
+    return (distances + queries.square().sum(2, keepdim=True)).clamp(min=0)
+
+
+def compute_ridge(squared_distances: Tensor, relative_ridge: float) -> Tensor:
+    """Return ε·trace(G), (P, B, 1). The constant keeps it positive where a query equals all of its atoms."""
+    return relative_ridge * squared_distances.sum(-1, keepdim=True) + 1e-9
+
+
+def solve_affine_weights(queries: Tensor, atoms: Tensor, variances: Tensor) -> Tensor:
+    """Return the (P, B, M) weights w that minimize ‖x − Σ wᵢ lᵢ‖² + Σ wᵢ² / vᵢ subject to Σ wᵢ = 1.
+
+    x are the (P, B, d) `queries`, lᵢ the `atoms` and vᵢ the (P, B, M) `variances`. A zero variance excludes its atom.
+    The papers solve an M×M system. With aᵢ = (1, lᵢ) its dual has size d + 1:
+    (diag(0, 1, ..., 1) + Σ vᵢ aᵢ aᵢᵀ) u = (1, x), and wᵢ = vᵢ aᵢᵀ u.
+    """
+    size = queries.shape[-1] + 1
+    is_shared = atoms.dim() == 3
+    center = atoms.mean(1, keepdim=True) if is_shared else queries
+    atoms = F.pad(atoms - (center if is_shared else center.unsqueeze(2)), [1, 0], value=1.0)
+    if is_shared:
+        moments = (variances @ compute_outer_products(atoms)).unflatten(2, (size, size))
+    else:
+        moments = (atoms * variances.unsqueeze(3)).transpose(2, 3) @ atoms
+    # The first entry is not quite 0, so that excluding every atom gives zero weights.
+    diagonal = torch.arange(size, dtype=atoms.dtype, device=atoms.device).clamp(1e-12, 1.0)
+    identity = torch.eye(size, dtype=atoms.dtype, device=atoms.device)
+    duals = solve_positive_definite(moments + identity * diagonal, F.pad(queries - center, [1, 0], value=1.0))
+    return variances * (duals @ atoms.transpose(1, 2) if is_shared else (atoms @ duals.unsqueeze(3)).squeeze(3))
+
+
+def select_atoms(atoms: Tensor, indices: Tensor) -> Tensor:
+    """Map (P, M, d) `atoms` and (P, B, K) `indices` to (P, B, K, d)."""
+    offsets = atoms.shape[1] * torch.arange(atoms.shape[0], device=atoms.device)
+    return F.embedding(indices + offsets[:, None, None], atoms.flatten(0, 1))

@@ -84,8 +84,16 @@ def run_evaluation(
 
         recognizers = create_recognizers(settings, dataset, {})
         directory = create_output_directory(settings.output_directory, "quality")
-        fit_recognizers(recognizers, dataset, seed=seed, device=device)
-        run_quality_study(dataset, recognizers, directory, seed=seed, device=device)
+        hashes = fit_recognizers(recognizers, dataset, seed=seed, device=device)
+        run_quality_study(
+            dataset,
+            recognizers,
+            directory,
+            seed=seed,
+            device=device,
+            split=settings.split,
+            training_image_hashes=hashes,
+        )
         return directory, None
     conditions = create_conditions(settings, dataset, read_degradation_config)
     check_settings(dataset, settings, conditions)

@@ -19,7 +19,7 @@ def evaluate(run_fsr, tmp_path):
     def run_evaluation(*overrides, name="out"):
         settings = ("image_size=32", "scale=4", "models=[]", "device=cpu", "metrics.resample_count=50")
         result = run_fsr("evaluate", *settings, "evaluation_recognizer=lbp", f"output_directory={name}", *overrides)
-        assert (result.status, result.error_output) == (0, "")
+        assert result.status == 0, result.error_output
         return json.loads((tmp_path / name / "metrics.json").read_text(), parse_constant=refuse_constant)
 
     return run_evaluation

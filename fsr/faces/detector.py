@@ -10,7 +10,13 @@ from torch import Tensor
 from fsr.devices import CPU
 from fsr.faces.alignment import get_reference_landmarks
 from fsr.faces.cropping import crop_face, estimate_face_matrices
-from fsr.faces.detections import MIN_EYE_DISTANCE, Detections, concatenate_detections, suppress_nested_boxes
+from fsr.faces.detections import (
+    MIN_CONFIDENCE,
+    MIN_EYE_DISTANCE,
+    Detections,
+    concatenate_detections,
+    suppress_nested_boxes,
+)
 from fsr.faces.mtcnn import CROP_BATCH_SIZE, WINDOW_SIZE, Mtcnn, Pyramid, list_pyramid_scales
 
 BOX_SIDE_PER_EYE_DISTANCE = 2.9
@@ -53,6 +59,13 @@ class FaceDetector:
             faces = faces.select_faces(faces.confidences >= MIN_DETECTION_CONFIDENCE)
             detections.append(faces.select_faces(suppress_nested_boxes(faces.boxes, faces.confidences)))
         return detections
+
+    def detect_central_face(self, image: Tensor) -> Detections | None:
+        """Return the confident face nearest the centre of `image`."""
+        (faces,) = self.detect_faces([image])
+        faces = faces.select_faces(faces.confidences >= MIN_CONFIDENCE)
+        distances = np.linalg.norm(2 * faces.landmarks.mean(1) - image.shape[:0:-1], axis=1)
+        return faces.select_faces([int(distances.argmin())]) if faces else None
 
     def find_candidates(self, images: Sequence[Tensor]) -> list[Detections]:
         batch = torch.stack([image.permute(1, 2, 0) for image in images]).permute(0, 3, 1, 2)

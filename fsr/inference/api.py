@@ -13,7 +13,7 @@ from torch import Tensor
 from fsr.devices import CPU, resolve_device
 from fsr.errors import InputError
 from fsr.faces.alignment import get_reference_landmarks, warp_face
-from fsr.faces.detections import MIN_CONFIDENCE, Detections, create_detections
+from fsr.faces.detections import Detections, create_detections
 from fsr.inference.images import convert_layers_to_tensor
 from fsr.inference.pipeline import DEFAULT_MODEL, FacePipeline, get_detector
 from fsr.inference.rendering import check_upscale_factor, composite_faces
@@ -47,7 +47,7 @@ def convert_array(image: np.ndarray | Tensor) -> Image.Image:
             pixels = pixels / np.float32(65535)
         elif pixels.dtype.kind != "f" or not np.abs(pixels - 0.5).max() <= 0.5 + MAX_FLOAT_OVERSHOOT:
             raise InputError(
-                f"Expected uint8, uint16, or floats in [0, 1]; got {pixels.dtype} from {pixels.min()} to {pixels.max()}."
+                f"Expected uint8, uint16 or floats in [0, 1]; got {pixels.dtype} from {pixels.min()} to {pixels.max()}."
             )
         pixels = (pixels.clip(0, 1) * 255).round().astype(np.uint8)
     return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
@@ -90,13 +90,11 @@ def detect_central_face(layers: LayeredImage, device: torch.device) -> Detection
     from fsr.faces.central_face import find_central_faces  # Importing torchvision takes seconds.
 
     detector = get_detector(device)
-    if face := find_central_faces(detector.mtcnn, [layers.color.convert("RGB")])[0]:
-        return face
-    (faces,) = detector.detect_faces([convert_layers_to_tensor(layers)])
-    faces = faces.select_faces(faces.confidences >= MIN_CONFIDENCE)
-    if not faces:
+    (face,) = find_central_faces(detector.mtcnn, [layers.color.convert("RGB")])
+    face = face or detector.detect_central_face(convert_layers_to_tensor(layers))
+    if face is None:
         raise InputError(f"No face was found in the {layers.color.width}×{layers.color.height} image. Give landmarks=.")
-    return faces.select_faces([np.linalg.norm(2 * faces.landmarks.mean(1) - layers.color.size, axis=1).argmin()])
+    return face
 
 
 def align_face(

@@ -69,8 +69,9 @@ class ImageRestorer:
             check_upscale_factor(self.upscale_factor, image.size, path)
         elif not model.takes_any_size and image.size != (model.input_width, model.input_height):
             raise InputError(
-                f"{path} is {image.width}×{image.height}, but this model takes {model.input_width}×{model.input_height} "
-                "crops at their true low resolution. Resize it, or use --model face_unet_blind."
+                f"{path} is {image.width}×{image.height}, but this model takes "
+                f"{model.input_width}×{model.input_height} crops at their true low resolution. "
+                "Resize it, or use --model face_unet_blind."
             )
         try:
             return split_layers(image)

@@ -1,0 +1,1 @@
+"""Reconstructing one face from several frames."""

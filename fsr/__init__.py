@@ -6,6 +6,7 @@ from typing import Any
 _MODULE_OF_NAME = {
     "Loss": "fsr.losses.base",
     "Recognizer": "fsr.recognition.base",
+    "RecognizerIdentity": "fsr.serialization",
     "Restorer": "fsr.models.base",
     "align_face": "fsr.inference.api",
     "load_model": "fsr.models.loading",

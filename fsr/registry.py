@@ -14,9 +14,14 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 _VALIDATION_CONFIG = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
+def get_named_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(function, eval_str=True).parameters.items()
+    return {name: one for name, one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)}
+
+
 def validate_arguments(function: Callable[..., Any], arguments: dict[str, Any], prefix: str) -> dict[str, Any]:
     """Check and convert `arguments` by the annotations of `function`. An error names the setting after `prefix`."""
-    parameters = inspect.signature(function, eval_str=True).parameters
+    parameters = get_named_parameters(function)
     validated = {}
     for name, value in arguments.items():
         if name not in parameters:
@@ -29,7 +34,7 @@ def validate_arguments(function: Callable[..., Any], arguments: dict[str, Any], 
         except ValidationError as error:
             raise InputError(f"{prefix}{name}={value} is invalid. {error.errors()[0]['msg']}.") from error
     for name, parameter in parameters.items():
-        if parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD and name not in validated:
+        if parameter.default is parameter.empty and name not in validated:
             raise InputError(f"{prefix}{name} is required. Add {prefix}{name}=VALUE.")
     return validated
 

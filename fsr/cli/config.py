@@ -18,6 +18,7 @@ from fsr.errors import InputError
 from fsr.paths import CONFIG_DIRECTORY
 
 PATH_KEY_PATTERN = re.compile(r"(root|directory|file|\.path|resume_from|initial_weights|test_roots\.\w+)$")
+OPEN_MAPPING_KEYS = ("data.test_roots", "loss.extra_weights")  # Users name their entries, so these need no `+`.
 PATH_LIST_KEY_PATTERN = re.compile(r"(models|recognizers)$")
 
 
@@ -45,6 +46,9 @@ def quote_text(text: str) -> str:
 def quote_paths(override: str) -> str:
     """Quote path values for Hydra, whose grammar rejects accents, `=`, `#` and brackets."""
     key, _, value = override.partition("=")
+    if key.startswith(OPEN_MAPPING_KEYS):
+        key = f"++{key}"
+        override = f"++{override}"
     if PATH_KEY_PATTERN.search(key) and value not in ("", "null") and not value.startswith("${"):
         return f"{key}={quote_text(value)}"
     if PATH_LIST_KEY_PATTERN.search(key) and value and "{" not in value:

@@ -1,6 +1,5 @@
 """Making the classes that plugins register selectable as Hydra config groups, without a YAML file."""
 
-import inspect
 from collections.abc import Sequence
 
 from hydra.core.config_store import ConfigStore
@@ -9,6 +8,7 @@ from fsr.cli.config import parse_override_values
 from fsr.cli.options import import_plugins
 from fsr.models.registry import MODELS
 from fsr.recognition.registry import RECOGNIZERS
+from fsr.registry import get_named_parameters
 
 REGISTRY_OF_GROUP = {"model": MODELS, "loss_recognizer": RECOGNIZERS, "evaluation_recognizer": RECOGNIZERS}
 SUPPLIED_ARGUMENTS = ("scale", "image_size", "reference_landmarks")
@@ -23,7 +23,7 @@ def register_plugin_configs(overrides: Sequence[str]) -> None:
             if not isinstance(entry, str):
                 settings = {
                     key: None if parameter.default is parameter.empty else parameter.default
-                    for key, parameter in inspect.signature(entry).parameters.items()
+                    for key, parameter in get_named_parameters(entry).items()
                     if key not in SUPPLIED_ARGUMENTS
                 }
                 ConfigStore.instance().store(name, {"name": name, **settings}, group)

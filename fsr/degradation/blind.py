@@ -32,7 +32,7 @@ class BlindDegradation(Degradation):
         *,
         scale: int,
         image_size: Size,
-        min_scale: Annotated[float, Field(ge=1)] = 2.0,
+        min_scale: Annotated[float, Field(ge=1)] = 1.4,
         max_scale: Annotated[float, Field(le=32)] = 10.0,
         crop_probability: Fraction = 0.4,
         clean_probability: Fraction = 0.25,

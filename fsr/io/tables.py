@@ -41,11 +41,11 @@ def read_rows(path: Path) -> list[Row]:
     delimiter = max("\t;,", key=lambda candidate: sum(candidate in line.strip(" ") for line in lines))
     if 2 * sum(delimiter in line for line in lines) < len(lines):
         delimiter = " "
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(unicodedata.normalize("NFC", text)), delimiter=delimiter, skipinitialspace=True)
     rows = []
     try:
         for raw_cells in reader:
-            cells = [normalize_text(cell) for cell in raw_cells]
+            cells = list(map(str.strip, raw_cells))
             while cells and not cells[-1]:
                 cells.pop()
             if cells:

@@ -27,5 +27,5 @@ EXTRA_LOSSES: Registry[Loss] = Registry("loss.extra_weights", {})
 
 
 def register_loss(name: str) -> Callable[[LossClass], LossClass]:
-    """Return a class decorator that makes a `Loss` available as `+loss.extra_weights.NAME=WEIGHT`."""
+    """Return a class decorator that makes a `Loss` available as `loss.extra_weights.NAME=WEIGHT`."""
     return EXTRA_LOSSES.create_decorator(name, Loss)

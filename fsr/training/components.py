@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from fsr.data.dataset import FaceDataset
@@ -96,10 +97,10 @@ def create_components(settings: TrainingSettings, device: torch.device, checkpoi
 
     torch.manual_seed(settings.seed % 2**63)
     if checkpoint:
-        metadata = ModelMetadata.model_validate(checkpoint.metadata)
-        dataset.reference_landmarks = torch.tensor(metadata.reference_landmarks, dtype=torch.float64).numpy()
+        metadata = checkpoint.metadata
+        dataset.reference_landmarks = np.array(metadata.reference_landmarks)
         restorer = create_restorer(metadata)
-        restorer.load_state_dict(checkpoint.state_dict)
+        restorer.load_state_dict(checkpoint.weights)
     else:
         metadata = ModelMetadata(
             model=settings.model,

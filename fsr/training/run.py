@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from fsr.evaluation.training_scores import create_validator, format_results_tabl
 from fsr.export.exporter import export_model
 from fsr.io.output_directory import create_output_directory
 from fsr.models.restoration_model import RestorationModel
-from fsr.training.checkpoint import Checkpointing, read_checkpoint, write_checkpoint
+from fsr.training.checkpoint import Checkpoint, Checkpointing, read_checkpoint, write_checkpoint
 from fsr.training.clock import RunClock
 from fsr.training.components import create_components
 from fsr.training.lightning_module import RestorationModule
@@ -50,9 +51,10 @@ class TrainingRun:
         metadata.training_image_hashes |= {record.content_hash for record in self.faces.records}
         self.schedule, self.selection = self.create_schedule(), Selection()
         if self.checkpoint:
-            self.selection = Selection(**self.checkpoint.selection)
-            limits = {"max_steps": self.schedule.max_steps, "max_seconds": self.schedule.max_seconds}
-            self.schedule = Schedule(**self.checkpoint.schedule | limits)
+            self.selection = self.checkpoint.selection
+            self.schedule = replace(
+                self.checkpoint.schedule, max_steps=self.schedule.max_steps, max_seconds=self.schedule.max_seconds
+            )
             self.selection.validation_count = int(self.schedule.progress * settings.trainer.validation_count + 1e-9)
         for module in (self.components.step, *self.components.recognizers):
             module.to(self.device)
@@ -83,9 +85,8 @@ class TrainingRun:
         restorer = components.step.restorer
         if not settings.initial_weights or not components.is_trainable or restorer.stores_training_faces:
             fit_restorer(restorer, self.faces, components.degradation, seed=settings.seed, device=self.device)
-        write_checkpoint(
-            self.directory.checkpoint_path, restorer.state_dict(), components.metadata, self.schedule, self.selection
-        )
+        checkpoint = Checkpoint(restorer.state_dict(), components.metadata, self.schedule, self.selection)
+        write_checkpoint(self.directory.checkpoint_path, checkpoint)
 
     def optimize_weights(self) -> int:
         """Train until the schedule ends. Return the number of the signal that interrupted it, or 0."""

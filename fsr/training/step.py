@@ -17,6 +17,9 @@ from fsr.losses.objective import Objective
 from fsr.models.base import Restorer
 from fsr.ops.color import convert_to_float
 
+# The blur's FFT is meant to run as library kernels, and degradations and SSIM are meant to run in full float32.
+COMPILER_WARNINGS = ("Torchinductor does not support code generation for complex", "TensorFloat32 tensor cores")
+
 
 class BatchSynthesis(nn.Module):
     """Turns rows into augmented and degraded pairs. Real pairs are neither warped nor degraded."""
@@ -54,7 +57,8 @@ class TrainingStep(nn.Module):
 
     def set_compiler(self, compile_function: Callable[[Any], Any]) -> None:
         """Wrap the stages separately, so that starting the identity terms compiles only the objective again."""
-        warnings.filterwarnings("ignore", "Torchinductor does not support code generation for complex operators")
+        for message in COMPILER_WARNINGS:
+            warnings.filterwarnings("ignore", message)
         stages = (self.synthesis.forward, self.restorer.restore_for_training, self.objective.forward)
         self.stages = [compile_function(stage) for stage in stages]
 

@@ -1,0 +1,101 @@
+"""Distill EdgeFace-XS into the `compact` recognizer.
+
+    python scripts/distill_recognizer.py TRAINING_SET -o checkpoints/compact.safetensors [--edgeface FILE]
+
+The student matches the teacher's embedding of the same augmented crop. Blending two faces makes new subjects, and a
+share of the crops is degraded, so that the student also follows the teacher on blurred faces.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from assemble_training_set import load_dataset
+from torch import Tensor
+
+from fsr.degradation.augmentation import Augmentation
+from fsr.degradation.blind import BlindDegradation
+from fsr.devices import has_fast_bfloat16, resolve_device
+from fsr.io.atomic_write import write_file
+from fsr.losses.identity import compute_unit_distance
+from fsr.ops.color import convert_to_float
+from fsr.recognition.compact import CompactNetwork
+from fsr.recognition.registry import create_recognizer
+from fsr.training.batches import BatchStream
+from fsr.training.cuda_graph import CudaGraphFunction
+from fsr.training.optimizer import MuonAdamW
+from fsr.training.schedule import Schedule
+
+IMAGE_SIZE = (128, 128)
+LEARNING_RATE = 3e-3
+WEIGHT_DECAY = 0.05
+BLEND_PROBABILITY = 0.5
+DEGRADED_SHARE = 0.3
+
+
+def distill_recognizer(arguments: argparse.Namespace) -> CompactNetwork:
+    device, batch_size = resolve_device(), arguments.batch_size
+    degraded_count = round(DEGRADED_SHARE * batch_size)
+    dataset = load_dataset("data=pretraining", f"data.root={arguments.training_set}")
+    teacher = create_recognizer({"name": "edgeface", "path": arguments.edgeface}, dataset.reference_landmarks).to(
+        device
+    )
+    student = CompactNetwork().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    augmentation = Augmentation(image_size=IMAGE_SIZE, blend_probability=BLEND_PROBABILITY, geometry_strength=1.5)
+    degradation = BlindDegradation(scale=1, image_size=IMAGE_SIZE, min_scale=3, clean_probability=0.6).to(device)
+    optimizer = MuonAdamW(student, use_muon=True, weight_decay=WEIGHT_DECAY)
+    optimize: Callable[[Any], Any] = partial(torch.compile, dynamic=False) if arguments.compile else lambda stage: stage
+    augment_faces, run_teacher, run_student = map(optimize, (augmentation, teacher.extract_features, student))
+
+    def take_step(inputs: dict[str, Tensor]) -> Tensor:
+        faces = augment_faces(convert_to_float(dataset.layout.get_canvases(inputs["rows"]).contiguous()), inputs)
+        faces[:degraded_count] = degradation(faces[:degraded_count], inputs).clamp(0, 1)
+        crops = teacher.crop_faces(faces).contiguous(memory_format=torch.channels_last)
+        with torch.autocast(device.type, torch.bfloat16, has_fast_bfloat16(device), cache_enabled=False):
+            loss = compute_unit_distance(run_student(crops)[-1], run_teacher(crops)[-1])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    step_function = CudaGraphFunction(take_step) if device.type == "cuda" else take_step
+    schedule, generator, start_time = Schedule(arguments.steps, None), torch.Generator(device), time.monotonic()
+    for batch in BatchStream(dataset.get_split("train"), device, batch_size=batch_size, seed=0):
+        optimizer.learning_rate.fill_(LEARNING_RATE * schedule.learning_rate_factor)
+        batch |= augmentation.sample_parameters(batch_size, generator)
+        loss = step_function(batch | degradation.sample_parameters(degraded_count, generator))
+        schedule.step += 1
+        if schedule.step % 500 == 0 or schedule.step == 1:
+            print(
+                f"Step {schedule.step}, {time.monotonic() - start_time:.0f} s: distance {loss.item():.4f}", flush=True
+            )
+        if schedule.progress >= 1:
+            break
+    return student
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("training_set", type=Path)
+    parser.add_argument("-o", "--output", type=Path, required=True)
+    parser.add_argument("--edgeface", type=Path)
+    parser.add_argument("--steps", type=int, default=8000)
+    parser.add_argument("--batch-size", type=int, default=512)
+    parser.add_argument("--compile", action="store_true")
+    arguments = parser.parse_args()
+    torch.manual_seed(0)
+    torch.backends.cudnn.benchmark = True
+    state = distill_recognizer(arguments).state_dict()
+    weights = {
+        name: (value.half() if value.is_floating_point() else value).cpu().contiguous() for name, value in state.items()
+    }
+    write_file(arguments.output, safetensors.torch.save(weights))
+
+
+if __name__ == "__main__":
+    main()

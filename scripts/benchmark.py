@@ -29,7 +29,7 @@ def list_benchmarks() -> Iterator[tuple[str, Callable[[Context], Iterable[Measur
 
 
 def format_number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.2f}" if value >= 1 else f"{value:.3f}"
 
 
 def format_row(row: Measurement) -> str:

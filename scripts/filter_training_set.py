@@ -22,7 +22,7 @@ MAX_COSINE = 0.42
 
 
 def iterate_embeddings(recognizer: Recognizer, faces: FaceSet) -> Iterator[Tensor]:
-    return (recognizer(faces.read_faces(indices, resolve_device())) for indices in faces.iterate_indices(512))
+    return (recognizer(faces.read_faces(indices, resolve_device())) for indices in faces.iterate_indices(64))
 
 
 def main() -> None:

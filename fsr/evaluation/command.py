@@ -1,11 +1,13 @@
 """Building what `fsr evaluate` needs from its settings, and refusing what cannot work before any scoring."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from fsr.data.dataset import FaceDataset
+from fsr.data.settings import DataSettings
 from fsr.degradation.registry import DEGRADATIONS
 from fsr.devices import resolve_device
 from fsr.errors import InputError
@@ -19,6 +21,13 @@ from fsr.metrics.perceptual import MIN_LPIPS_LENGTH
 from fsr.ops.resize import convert_to_size
 from fsr.recognition.base import Recognizer
 from fsr.recognition.registry import choose_default_recognizer, create_recognizer
+
+
+def choose_data_root(data: DataSettings) -> DataSettings:
+    """Without `data.root`, the gallery or the first test set stands in for it, and so gives the framing."""
+    directory = data.gallery_directory or next(iter(data.test_roots.values()), None)
+    needs_root = data.name == "image_directory" or (data.name == "orl" and data.alignment == "none")
+    return replace(data, name="image_directory", root=directory) if directory and needs_root and not data.root else data
 
 
 def create_conditions(
@@ -77,7 +86,10 @@ def run_evaluation(
     """Return the output directory and, except for a study, the content of metrics.json."""
     device, seed = resolve_device(settings.device), settings.seed
     dataset = FaceDataset(
-        settings.data, image_size=convert_to_size(settings.image_size), scale=settings.scale, device=device
+        choose_data_root(settings.data),
+        image_size=convert_to_size(settings.image_size),
+        scale=settings.scale,
+        device=device,
     )
     if settings.study == "quality":
         from fsr.evaluation.quality_study import run_quality_study

@@ -15,16 +15,21 @@ from fsr.io.tables import SUBJECT_COLUMN_NAMES, read_table
 UNLISTED_GROUP = "(unlisted)"
 
 
+def collapse_spaces(text: str) -> str:
+    return " ".join(text.split())
+
+
 def normalize_subject(subject: str) -> str:
     """A spreadsheet saves the subject 007 as 7."""
-    return subject.lstrip("0") if subject.isdecimal() else subject
+    return (subject.lstrip("0") or "0") if subject.isdecimal() else collapse_spaces(subject)
 
 
 class Groups:
     def __init__(self, path: Path) -> None:
         self.path, self.group_of_subject = path, dict[str, str]()
         columns = {"subject": SUBJECT_COLUMN_NAMES, "group": ("group", "groupname", "category", "cohort")}
-        for line_number, (subject, group) in read_table(path.expanduser(), columns):
+        for line_number, cells in read_table(path.expanduser(), columns):
+            subject, group = map(collapse_spaces, cells)
             if (earlier := self.group_of_subject.setdefault(subject, group)) != group:
                 raise InputError(
                     f"{path}, line {line_number}: {subject} is in both {earlier!r} and {group!r}. Keep one."

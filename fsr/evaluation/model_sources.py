@@ -141,9 +141,10 @@ class Method(ModelSource):
                 restorer = create_restorer(metadata).to(self.device)
                 if self.needs_fitting:
                     faces = self.dataset.get_split("train")
-                    logger.info("Fitting %s on %d training images.", self.config["name"], len(faces))
+                    logger.info("Fitting %s in closed form on %d images.", self.config["name"], len(faces))
                     fit_restorer(restorer, faces, condition.degradation, seed=self.seed, device=self.device)
-            self.fitted = condition, create_model_candidate(RestorationModel(restorer, metadata).eval())
+            model = RestorationModel(restorer, metadata).eval()
+            self.fitted = condition, create_model_candidate(model, fitting="closed form, with no gradient steps")
         return self.fitted[1]
 
 

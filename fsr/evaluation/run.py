@@ -61,7 +61,7 @@ class EvaluationRun:
         hashes = hashes.union(*(source.get_training_image_hashes() for source in self.sources.values()))
         real_protocol = create_real_protocol(dataset, hashes)
         protocols = [real_protocol] if real_protocol else create_protocols(dataset, settings.split, hashes)
-        test_sets = []
+        test_sets: list[PreparedTestSet] = []
         for protocol in protocols:
             probe_inputs = create_probe_inputs(dataset, protocol, degradation, settings.seed, self.device)
             gallery_inputs = None

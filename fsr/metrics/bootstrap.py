@@ -13,7 +13,8 @@ def sample_bootstrap_weights(subjects: ArrayLike, resample_count: int = 1000, se
     probabilities = np.full(len(distinct), 1 / len(distinct))
     counts = np.random.default_rng(abs(seed)).multinomial(len(distinct), probabilities, resample_count)
     weights = counts.astype(np.float64)[:, subject_indices]
-    return weights / weights.sum(1, keepdims=True)
+    weights /= weights.sum(1, keepdims=True)
+    return weights
 
 
 def compute_mean(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:

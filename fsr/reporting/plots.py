@@ -43,6 +43,7 @@ def create_axes(title: str, x_label: str, y_label: str) -> Iterator[Axes]:
         warnings.filterwarnings("ignore", message="Glyph .* missing")
         axes = Figure(figsize=(4.2, 3.3)).subplots()
         axes.set(title=make_printable(title), xlabel=x_label, ylabel=y_label)
+        axes.locator_params(axis="x", nbins=6)
         yield axes
 
 

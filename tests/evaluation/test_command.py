@@ -10,6 +10,7 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 from fsr.cli.config import compose_config
+from fsr.evaluation.groups import Groups
 from fsr.export.exporter import export_model
 from fsr.io.hashes import compute_content_hash, compute_sha256
 from fsr.io.torchscript import serialize_torchscript
@@ -213,7 +214,7 @@ def test_a_real_probe_with_no_detected_face_is_a_miss(evaluate, face_directory):
             Image.open(path).resize(size).save(Path(directory, path.parent.name, path.name))
     Image.new("L", (46, 56)).save("probes/s01/blank.png")
     shutil.copytree("probes/s02", "probes/stranger")
-    metrics = evaluate("data.gallery_directory=gallery", "data.probe_directory=probes")
+    metrics = evaluate("data=image_directory", "data.gallery_directory=gallery", "data.probe_directory=probes")
     counts = [metrics["protocol"][f"{name}_count"] for name in ("probe", "failed_probe", "unenrolled_probe")]
     assert counts == [4, 1, 1]
     assert (metrics["results"]["bicubic"]["rank1"], metrics["results"]["bicubic"]["psnr_y"]) == (75, None)
@@ -297,3 +298,8 @@ def test_a_model_that_returns_nan_is_named(run_fsr, create_model):
         "evaluate", "image_size=32", "scale=4", "models=[broken.safetensors]", "data.max_probes_per_subject=1"
     )
     assert "broken returns values that are not finite" in result.error_output
+
+
+def test_group_subjects_match_as_a_spreadsheet_saves_them(tmp_path):
+    (path := tmp_path / "groups.csv").write_text("subject,group\n7,a\n0,a\nJosé\xa0Ruiz,b\n", "utf-8")
+    assert Groups(path).assign_groups(["007", "000", "José Ruiz", "70"]) == ["a", "a", "b", "(unlisted)"]

@@ -19,7 +19,7 @@ MAX_PICTURED_MATCH_COUNT = 500
 
 class SearchedFile(NamedTuple):
     path: Path
-    index: FileIndex  # Without its tracks.
+    summary: FileIndex  # Without its tracks.
 
 
 class Match(NamedTuple):
@@ -49,7 +49,7 @@ def format_clip_time(seconds: float) -> str:
 
 
 def describe_match(rank: int, match: Match) -> dict[str, Any]:
-    index, track = match.file.index, match.track
+    index, track = match.file.summary, match.track
     faces = {"as recorded": track.crop_jpeg, "restored: detail is invented": track.restored_jpeg}
     return {
         "rank": rank,
@@ -90,9 +90,9 @@ def write_results(
         is_private=True,
         queries=[(path.name, encode_data_uri(jpeg, "image/jpeg")) for path, jpeg in queries],
         timelines=[
-            (file, format_clip_time(file.index.duration), pictured_of_path.get(file.path, []))
+            (file, format_clip_time(file.summary.duration), pictured_of_path.get(file.path, []))
             for file in files
-            if file.index.duration
+            if file.summary.duration
         ],
         candidates=pictured,
         match_count=len(matches),

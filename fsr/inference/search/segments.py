@@ -115,7 +115,7 @@ class SegmentFinder:
                 image, sample_time = frame.read_pixels(), frame.time
                 track_indices, detections = tracker.track_faces(image, frame.time)
                 end = min(
-                    frame.time + max(SAMPLE_INTERVAL, 1 / reader.frame_rate),
+                    frame.time + max(SAMPLE_INTERVAL, 1 / float(reader.frame_rate)),
                     max(reader.duration or math.inf, frame.time),
                 )
                 for index, observation in self.observe_faces(image, detections, frame.time).items():

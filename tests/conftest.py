@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -88,4 +89,5 @@ def run_fsr(capsys, tmp_path, monkeypatch):
         status = main([str(argument) for argument in arguments])
         return CommandResult(status, *capsys.readouterr())
 
-    return run_command
+    yield run_command
+    logging.getLogger("fsr").handlers.clear()  # They hold the captured stream, which is closing.

@@ -18,7 +18,8 @@ from fsr.errors import InputError
 from fsr.paths import CONFIG_DIRECTORY
 
 PATH_KEY_PATTERN = re.compile(r"(root|directory|file|\.path|resume_from|initial_weights|test_roots\.\w+)$")
-OPEN_MAPPING_KEYS = ("data.test_roots", "loss.extra_weights")  # Users name their entries, so these need no `+`.
+# Settings that no YAML file lists, and that need no `+` all the same.
+UNLISTED_KEYS = ("data.test_roots", "loss.extra_weights", "model.back_projection_steps")
 PATH_LIST_KEY_PATTERN = re.compile(r"(models|recognizers)$")
 
 
@@ -46,7 +47,7 @@ def quote_text(text: str) -> str:
 def quote_paths(override: str) -> str:
     """Quote path values for Hydra, whose grammar rejects accents, `=`, `#` and brackets."""
     key, _, value = override.partition("=")
-    if key.startswith(OPEN_MAPPING_KEYS):
+    if key.startswith(UNLISTED_KEYS):
         key = f"++{key}"
         override = f"++{override}"
     if PATH_KEY_PATTERN.search(key) and value not in ("", "null") and not value.startswith("${"):

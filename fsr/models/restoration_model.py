@@ -5,13 +5,13 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from fsr.models.base import Restorer
-from fsr.models.registry import MODELS
+from fsr.models.registry import build_restorer
 from fsr.serialization import ModelMetadata, write_model_file
 
 
 def create_restorer(metadata: ModelMetadata) -> Restorer:
     """Build the untrained restorer that `metadata` describes."""
-    return MODELS.create_instance(metadata.model, scale=metadata.scale, image_size=metadata.image_size)
+    return build_restorer(metadata.model, scale=metadata.scale, image_size=metadata.image_size)
 
 
 class RestorationModel(nn.Module):

@@ -35,7 +35,7 @@ def group_parameters(
     groups = defaultdict(list)
     for name, parameter in network.named_parameters():
         if parameter.requires_grad:
-            is_hidden = id(parameter) in layer_weights and not name.startswith("head")
+            is_hidden = id(parameter) in layer_weights and "head" not in name.split(".")
             is_muon = use_muon and is_hidden and parameter.numel() <= MAX_MUON_ELEMENT_COUNT
             factor = next((factor for prefix, factor in factors.items() if name.startswith(prefix)), 1.0)
             groups[is_muon and parameter.shape, factor, weight_decay * is_hidden].append(parameter)

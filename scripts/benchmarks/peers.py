@@ -59,7 +59,7 @@ def measure_inference(context: Context) -> Iterator[Measurement]:
 def train_network(
     components: Components, network: nn.Module, learning_rate: float, seconds: float, use_muon: bool
 ) -> float:
-    """Return the validation PSNR after `seconds` of L1 training. All networks share the data, precision and schedule."""
+    """Return the validation PSNR after `seconds` of L1 training. Data, precision and schedule are shared."""
     device, synthesis = components.dataset.device, components.step.synthesis
     network = copy.deepcopy(network).train().to(device)
     optimizer: Any = MuonAdamW(network, use_muon=use_muon, weight_decay=0.05 * use_muon)

@@ -2,7 +2,6 @@
 FROM python:3.12-slim-bookworm
 
 # torch.compile needs a C++ compiler at run time.
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends g++ \
     && rm -rf /var/lib/apt/lists/*

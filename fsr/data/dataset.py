@@ -21,6 +21,7 @@ from fsr.faces.alignment import get_reference_landmarks
 from fsr.io.images import convert_to_pillow
 from fsr.ops.resize import Size, compute_input_size
 from fsr.paths import create_private_directory, get_cache_directory
+from fsr.quality.score import QualityModel
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +91,19 @@ class FaceDataset:
         images = [image for image in self.listing.images if image.split == "test"]
         if split == "test" and images and "_prepared" not in vars(self):
             return self.prepare_faces(Listing(self.listing.root, images, self.listing.has_identities))[0]
-        return self.all_faces.select_faces(index for index, name in enumerate(self.splits) if name == split)
+        faces = self.all_faces.select_faces(index for index, name in enumerate(self.splits) if name == split)
+        return self.drop_poor_faces(faces) if split == "train" else faces
+
+    def drop_poor_faces(self, faces: FaceSet) -> FaceSet:
+        if (min_score := self.settings.min_quality_score) is None:
+            return faces
+        model = QualityModel(self.reference_landmarks).to(self.device)
+        scores = torch.cat([model(faces.read_faces(indices, self.device)) for indices in faces.iterate_indices(64)])
+        kept = faces.select_faces((scores >= min_score).nonzero()[:, 0].tolist())
+        if not kept:
+            raise InputError(f"data.min_quality_score={min_score:g} drops every face. The best has {scores.max():.0f}.")
+        logger.info("Dropped %d of %d training faces for their quality.", len(faces) - len(kept), len(faces))
+        return kept
 
     @cached_property
     def reference_landmarks(self) -> np.ndarray:

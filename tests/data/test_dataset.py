@@ -155,3 +155,14 @@ def test_subjects_with_a_training_image_are_excluded(orl_dataset):
     faces = orl_dataset.all_faces
     remaining, excluded_count = faces.exclude_seen_subjects(frozenset({faces.records[3].content_hash}))
     assert (len(remaining), excluded_count) == (388, 1)
+
+
+def test_minimum_quality_drops_blurred_training_faces_only(tmp_path, orl_faces):
+    for index, face in enumerate(orl_faces):
+        image = Image.fromarray((255 * face[0]).byte().numpy())
+        (image.resize((8, 8)) if index % 2 else image).save(tmp_path / f"{index:02}.png")
+    dataset = open_dataset(tmp_path, (128, 128), min_quality_score=40)
+    assert {int(record.name[:2]) % 2 for record in dataset.get_split("train").records} == {0}
+    assert len(dataset.get_split("validation")) == 4
+    with pytest.raises(InputError, match="min_quality_score=100 drops every face"):
+        open_dataset(tmp_path, (128, 128), min_quality_score=100).get_split("train")

@@ -17,7 +17,7 @@ from fsr.faces.detections import (
     concatenate_detections,
     suppress_nested_boxes,
 )
-from fsr.faces.mtcnn import CROP_BATCH_SIZE, WINDOW_SIZE, Mtcnn, Pyramid, list_pyramid_scales
+from fsr.faces.mtcnn import CROP_BATCH_SIZE, WINDOW_SIZE, Mtcnn, Pyramid, crop_boxes_smoothly, list_pyramid_scales
 
 BOX_SIDE_PER_EYE_DISTANCE = 2.9
 MIN_CANDIDATE_CONFIDENCE = 0.3  # The cascade crops a tiny face coarsely, so the aligned crop decides.
@@ -72,7 +72,9 @@ class FaceDetector:
         # A face that fills a tiny image needs one level, even where that level is upsampled.
         min_face_size = min(self.min_face_size, max(WINDOW_SIZE / 2, 0.75 * min(batch.shape[2:])))
         pyramid = build_pyramid(batch, min_face_size, self.mtcnn.device)
-        return self.mtcnn.run_cascade(batch.to(self.mtcnn.device), pyramid, MIN_CANDIDATE_CONFIDENCE)
+        return self.mtcnn.run_cascade(
+            batch.to(self.mtcnn.device), pyramid, crop_boxes_smoothly, MIN_CANDIDATE_CONFIDENCE
+        )
 
     def refine_landmarks(self, images: Sequence[Tensor], landmarks: Sequence[np.ndarray]) -> list[Detections]:
         """Locate and score again the faces near each image's (N, 5, 2) `landmarks`. No face is dropped."""

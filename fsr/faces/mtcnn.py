@@ -1,6 +1,7 @@
 """A batched MTCNN cascade (Zhang et al. 2016) over facenet-pytorch's three networks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -21,6 +22,7 @@ PROPOSAL_BLOCK_SIZE = 320  # P-Net runs on blocks of this side, whose activation
 SUPPRESSION_CELL_SIZE = 2048  # Suppression is quadratic, so candidates compete only within a cell of this side.
 
 Pyramid = Iterable[tuple[Tensor, float]]  # (B, 3, h, w) images in [0, 255], and their scale.
+CropFunction = Callable[[Tensor, Tensor, Tensor, int], Tensor]
 
 
 def normalize_pixels(images: Tensor) -> Tensor:
@@ -55,6 +57,14 @@ def crop_boxes(integral: Tensor, image_indices: Tensor, boxes: Tensor, size: int
     sums += gather_corners(top, left) - gather_corners(bottom, left)
     areas = ((bottom - top)[:, :, None] * (right - left)[:, None]).clamp(min=1)
     return (sums / areas[..., None]).permute(0, 3, 1, 2)
+
+
+def crop_boxes_smoothly(integral: Tensor, image_indices: Tensor, boxes: Tensor, size: int) -> Tensor:
+    """Like `crop_boxes`, without the blocks that area resampling leaves in a small box, for which O-Net rejects it."""
+    crops = crop_boxes(integral, image_indices, boxes, size)
+    is_upsampled = boxes[:, 2] - boxes[:, 0] < size
+    crops[is_upsampled] = F.avg_pool2d(crops[is_upsampled], 3, 1, 1, count_include_pad=False)
+    return crops
 
 
 def suppress_overlapping_boxes(boxes: Tensor, scores: Tensor, image_indices: Tensor, max_overlap: float) -> Tensor:
@@ -102,22 +112,25 @@ class Mtcnn:
             (F.interpolate(pixels, (int(height * scale + 1), int(width * scale + 1)), mode="area"), scale)
             for scale in list_pyramid_scales(images, min_face_size)
         )
-        return self.run_cascade(images, pyramid, THRESHOLDS[2])
+        return self.run_cascade(images, pyramid, crop_boxes, THRESHOLDS[2])
 
     @torch.inference_mode()
-    def run_cascade(self, images: Tensor, pyramid: Pyramid, min_confidence: float) -> list[Detections]:
+    def run_cascade(
+        self, images: Tensor, pyramid: Pyramid, crop_function: CropFunction, min_confidence: float
+    ) -> list[Detections]:
         """Find the faces that are about WINDOW_SIZE pixels in a level of `pyramid`. `images` are on `self.device`."""
         boxes, image_indices = self.propose_boxes(pyramid)
         # An int32 sum may wrap around, but the differences that crop_boxes takes are still exact.
         integral = F.pad(images.permute(0, 2, 3, 1), (0, 0, 1, 0, 1, 0)).int().contiguous().cumsum_(1).cumsum_(2)
+        cut_crops = partial(crop_function, integral)
 
-        offsets, scores = self.run_on_boxes(self.refinement_network, 24, integral, image_indices, boxes)
+        offsets, scores = self.run_on_boxes(self.refinement_network, 24, cut_crops, image_indices, boxes)
         kept = (scores[:, 1] > THRESHOLDS[1]).nonzero()[:, 0]
         boxes = make_square(regress_boxes(boxes, offsets))
         kept = kept[suppress_overlapping_boxes(boxes[kept], scores[kept, 1], image_indices[kept], 0.5)]
         boxes, image_indices = boxes[kept], image_indices[kept]
 
-        faces = self.decode_outputs(boxes, *self.run_on_boxes(self.output_network, 48, integral, image_indices, boxes))
+        faces = self.decode_outputs(boxes, *self.run_on_boxes(self.output_network, 48, cut_crops, image_indices, boxes))
         owners = np.where(faces.confidences > min_confidence, image_indices.cpu().numpy(), -1)
         detections = []
         for image_index in range(len(images)):
@@ -168,11 +181,11 @@ class Mtcnn:
 
     @staticmethod
     def run_on_boxes(
-        network: nn.Module, size: int, integral: Tensor, image_indices: Tensor, boxes: Tensor
+        network: nn.Module, size: int, cut_crops: Callable[..., Tensor], image_indices: Tensor, boxes: Tensor
     ) -> list[Tensor]:
         outputs = []
         for chunk in zip(image_indices.split(CROP_BATCH_SIZE), boxes.split(CROP_BATCH_SIZE), strict=True):
-            crops = normalize_pixels(crop_boxes(integral, *chunk, size))
+            crops = normalize_pixels(cut_crops(*chunk, size))
             # facenet-pytorch's networks cannot reshape an empty batch.
             results = network(crops if len(crops) else crops.new_zeros(1, 3, size, size))
             outputs.append([result[: len(crops)] for result in results])

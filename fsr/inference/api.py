@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fsr.devices import CPU, resolve_device
 from fsr.errors import InputError
-from fsr.faces.alignment import get_reference_landmarks, warp_face
+from fsr.faces.alignment import compute_eye_distance, get_reference_landmarks, warp_face
 from fsr.faces.detections import Detections, create_detections
 from fsr.inference.images import convert_layers_to_tensor
 from fsr.inference.pipeline import DEFAULT_MODEL, FacePipeline, get_detector
@@ -25,6 +25,7 @@ from fsr.ops.resize import Size, convert_to_size
 
 AnyImage = str | os.PathLike | Image.Image | np.ndarray | Tensor
 MAX_FLOAT_OVERSHOOT = 0.5  # Resampling overshoots [0, 1] a little; the range [0, 255] or [-1, 1] is a mistake.
+MIN_THUMBNAIL_EYE_DISTANCE = 12  # The quick search of thumbnails places a smaller face's landmarks poorly.
 
 load_pretrained_model = cache(load_model)
 
@@ -91,7 +92,8 @@ def detect_central_face(layers: LayeredImage, device: torch.device) -> Detection
 
     detector = get_detector(device)
     (face,) = find_central_faces(detector.mtcnn, [layers.color.convert("RGB")])
-    face = face or detector.detect_central_face(convert_layers_to_tensor(layers))
+    if face is None or compute_eye_distance(face.landmarks[0]) < MIN_THUMBNAIL_EYE_DISTANCE:
+        face = detector.detect_central_face(convert_layers_to_tensor(layers)) or face
     if face is None:
         raise InputError(f"No face was found in the {layers.color.width}×{layers.color.height} image. Give landmarks=.")
     return face

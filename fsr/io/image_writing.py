@@ -62,7 +62,8 @@ def split_layers(image: Image.Image) -> LayeredImage:
         icc_profile = color.info.get("icc_profile") if color.info.get("icc_profile") != icc_profile else None
     is_grey = image.mode != "P" and Image.getmodebase(image.mode) == "L"
     alpha = None if image.mode == "LAB" else extract_alpha(image)
-    return LayeredImage(color.convert("L") if is_grey else color, alpha, icc_profile)
+    # `convert` copies, which also drops the tags that an opened file would pass to the encoder.
+    return LayeredImage(color.convert("L" if is_grey else "RGB"), alpha, icc_profile)
 
 
 def write_image(path: Path, image: LayeredImage) -> None:

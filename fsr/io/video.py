@@ -116,13 +116,16 @@ class VideoReader:
         problems: list[str] = []
         frame_count = first_pts = previous_pts = pts_offset = 0
         for decoded in self.decode_packets(problems):
-            pts = None if decoded.pts is None else decoded.pts + pts_offset
+            timestamp = decoded.best_effort_timestamp  # A raw stream has none.
+            pts = previous_pts + frame_duration if timestamp is None else timestamp + pts_offset
             if frame_count == 0:
-                first_pts = pts = pts or 0
+                first_pts = pts = timestamp or 0
                 orientation = read_orientation(decoded)
-            elif pts is None or pts <= previous_pts:  # A raw stream has no timestamps, and joined clips repeat them.
-                pts_offset += 0 if pts is None else previous_pts + frame_duration - pts
+            elif pts < previous_pts - 2 * frame_duration:  # The timestamps of joined clips start again.
+                pts_offset += previous_pts + frame_duration - pts
                 pts = previous_pts + frame_duration
+            else:
+                pts = max(pts, previous_pts + 1)
             decoded.pts = previous_pts = pts
             yield VideoFrame(frame_count, float((pts - first_pts) * self.time_base), orientation, decoded)
             frame_count += 1

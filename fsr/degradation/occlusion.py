@@ -12,7 +12,6 @@ from fsr.degradation.base import Degradation
 from fsr.degradation.registry import DEGRADATIONS
 from fsr.degradation.sampling import Parameters, expand_to_images, sample_mask, sample_uniform
 from fsr.errors import InputError, check_choice
-from fsr.faces.alignment import get_reference_landmarks
 from fsr.ops.resize import Size
 from fsr.registry import Fraction, create_validated
 
@@ -22,6 +21,7 @@ Area = Annotated[float, Field(gt=0, le=0.5)]
 
 LENS_AREA = 3.708  # Of the superellipse x⁴ + y⁴ ≤ 1.
 BRIDGE_HALF_WIDTH = 0.015  # Lengths are in image heights.
+EYE_Y = 0.423  # In the standard framing.
 SCARF_WIDTH = 0.75
 NOISE_TILE_SIZE = 32
 
@@ -53,7 +53,6 @@ class OcclusionDegradation(Degradation):
         self.base, self.scale, self.input_size = base_degradation, base_degradation.scale, base_degradation.input_size
         self.kinds, self.probability, self.min_area, self.max_area = kinds, probability, min_area, max_area
         self.aspect_ratio = image_size[1] / image_size[0]
-        self.eye_y = float(get_reference_landmarks(image_size)[0, 1] + 0.5) / image_size[0]
 
     def sample_parameters(self, batch_size: int, generator: Generator) -> Parameters:
         def sample_noise(size: int) -> Tensor:
@@ -95,7 +94,7 @@ class OcclusionDegradation(Degradation):
         max_radius = self.aspect_ratio / 4 - BRIDGE_HALF_WIDTH / 2
         radius_x = (area / (2 * LENS_AREA) * (1.3 + 0.2 * elongation)).sqrt().clamp(max=max_radius)
         radius_y = area / (2 * LENS_AREA * radius_x)
-        offset_y = y - self.eye_y - 0.02 * shift_y - 0.06 * tilt * x
+        offset_y = y - EYE_Y - 0.02 * shift_y - 0.06 * tilt * x
         lenses = ((x.abs() - BRIDGE_HALF_WIDTH) / radius_x - 1).square().square()
         lenses = lenses + (offset_y / radius_y).square().square() <= 1
         return lenses | ((x.abs() <= radius_x) & ((offset_y + radius_y / 3).abs() <= radius_y / 6))

@@ -102,7 +102,7 @@ class FaceCache:
 
     def write_shard(self, items: list[tuple[str, SourceImage]]) -> dict[str, CacheEntry] | OSError:
         """Return a write error instead of raising it, since a DataLoader would bury it in a traceback."""
-        shard, rows, entries = secrets.token_hex(8), [], {}
+        shard, rows, entries = secrets.token_hex(8), list[np.ndarray](), {}
         for (key, _), face in zip(items, self.preprocessor.prepare_faces([source for _, source in items]), strict=True):
             entries[key] = CacheEntry(
                 shard, len(rows), face.content_hash, face.is_grey, face.skip_reason, face.error_message

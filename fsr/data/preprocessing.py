@@ -83,7 +83,8 @@ class Preprocessor:
     ) -> None:
         layout, margin = self.layout, self.layout.margin
         if not self.is_aligning:
-            canvas = np.pad(crop_center(image, layout.image_size), ((margin,), (margin,), (0,)), "reflect")
+            canvas = np.asarray(crop_center(image, layout.image_size))
+            canvas = np.pad(canvas, ((margin, margin), (margin, margin), (0, 0)), "reflect")
         elif landmarks is None:
             face.skip_reason = "no face found"
             return

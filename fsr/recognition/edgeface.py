@@ -1,7 +1,7 @@
 """EdgeFace-XS (George et al., IEEE T-BIOM 2024), from its maker's dynamically quantized file."""
 
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import timm
@@ -50,7 +50,7 @@ class EdgeFaceRecognizer(Recognizer):
         path = WEIGHTS.resolve_path(path)
         identity = RecognizerIdentity(name="edgeface", family="edgeface", weights_sha256=compute_sha256(path))
         super().__init__(reference_landmarks=reference_landmarks, identity=identity)
-        self.network: Any = timm.create_model("edgenext_x_small", num_classes=512)
+        self.network = cast(Any, timm.create_model("edgenext_x_small", num_classes=512))
         load_weights(self.network, dequantize_weights(read_state_dict(path)), path, "edgeface")
         block = self.network.stages[1].blocks[-1]
         block.pos_embd = ConstantEncoding(block.pos_embd((1, 14, 14)))

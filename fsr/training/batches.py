@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -82,7 +83,9 @@ class BatchStream:
             return rows, subject_indices.pin_memory() if is_cuda else subject_indices
 
         # The thread must pin memory for this rank's GPU, not for the first one.
-        with ThreadPoolExecutor(1, "batches", torch.cuda.set_device if is_cuda else None, (self.device,)) as executor:
+        with ThreadPoolExecutor(
+            1, initializer=partial(torch.cuda.set_device, self.device) if is_cuda else None
+        ) as executor:
             futures = (
                 executor.submit(read_batch, indices) for indices in iterate_indices(*self.order, torch.device("cpu"))
             )

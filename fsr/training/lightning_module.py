@@ -124,7 +124,7 @@ class RestorationModule(pl.LightningModule):
         return batch | self.step.synthesis.sample_parameters(len(batch["rows"]), self.generator.manual_seed(seed))
 
     def create_step_function(self) -> StepFunction:
-        recognizers = self.step.objective.identity_loss.recognizers if self.use_identity else []
+        recognizers = list(self.step.objective.identity_loss.recognizers) if self.use_identity else []
         is_capturable = self.step.restorer.supports_cuda_graphs and all(one.is_compilable for one in recognizers)
         is_long = self.schedule.max_steps is None or self.schedule.max_steps >= MIN_STEPS_TO_CAPTURE
         is_single_gpu = self.device.type == "cuda" and self.trainer.world_size == 1
@@ -139,7 +139,7 @@ class RestorationModule(pl.LightningModule):
         self.manual_backward(terms["total"])
         self.optimizer.step()
         if self.averaged_restorer:
-            averages = list(self.averaged_restorer.parameters())
+            averages = list[Tensor](self.averaged_restorer.parameters())
             differences = torch._foreach_sub([one.detach() for one in self.step.restorer.parameters()], averages)
             torch._foreach_mul_(differences, self.averaging_weight)
             torch._foreach_add_(averages, differences)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fsr.cli.options import add_device_option, add_plugin_option, import_plugins
 from fsr.errors import InputError
+from fsr.faces.detections import MIN_CONFIDENCE, MIN_EYE_DISTANCE
 
 if TYPE_CHECKING:
     from fsr.inference.pipeline import FacePipeline
@@ -27,9 +28,9 @@ def create_parser() -> argparse.ArgumentParser:
     detection = parser.add_mutually_exclusive_group()
     detection.add_argument("--aligned", action="store_true", help="the images are aligned crops: skip detection")
     detection.add_argument("--landmarks-file", type=Path, metavar="FILE", help="a table of your own detections")
-    add("--min-eye-distance", type=float, default=5, metavar="PIXELS", help="smallest face to search for (default: 5)")
-    add("--max-eye-distance", type=float, metavar="PIXELS", help="skip larger faces (default: the model's limit)")
-    add("--min-confidence", type=float, default=0.9, metavar="P", help="skip less confident detections (default: 0.9)")
+    add("--min-eye-distance", type=float, default=MIN_EYE_DISTANCE, help="smallest face sought (default: %(default)g)")
+    add("--max-eye-distance", type=float, help="skip larger faces, in pixels (default: the model's limit)")
+    add("--min-confidence", type=float, default=MIN_CONFIDENCE, help="skip weaker detections (default: %(default)g)")
     add("--save-crops", action="store_true", help="also write the aligned faces")
     add("--save-comparison", action="store_true", help="also write a before-and-after sheet")
     add("--overwrite", action="store_true", help="replace earlier outputs")
@@ -131,8 +132,9 @@ def run_command(arguments: list[str]) -> int:
     ):
 
         def report_failure(job: Job, error: Exception) -> None:
-            is_system_error = isinstance(error, OSError) and error.strerror
-            message = f"{job.output_path} cannot be written: {error.strerror}." if is_system_error else str(error)
+            message = str(error)
+            if isinstance(error, OSError):
+                message = f"{job.output_path} cannot be written: {error.strerror or error}."
             record.fail_file(job, message)
             tqdm.write(f"fsr restore: error: {message}", sys.stderr)
 

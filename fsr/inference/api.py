@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
 from fsr.devices import CPU, resolve_device
@@ -18,7 +18,7 @@ from fsr.inference.images import convert_layers_to_tensor
 from fsr.inference.pipeline import DEFAULT_MODEL, FacePipeline, get_detector
 from fsr.inference.rendering import check_upscale_factor, composite_faces
 from fsr.io.image_writing import LayeredImage, split_layers
-from fsr.io.images import open_image
+from fsr.io.images import apply_orientation, open_image
 from fsr.models.loading import PRETRAINED_MODELS, load_model
 from fsr.models.restoration_model import RestorationModel
 from fsr.ops.resize import Size, convert_to_size
@@ -58,7 +58,8 @@ def read_layers(image: AnyImage) -> LayeredImage:
     if isinstance(image, str | os.PathLike):
         return split_layers(open_image(Path(image).expanduser()))
     if isinstance(image, Image.Image):
-        return split_layers(ImageOps.exif_transpose(image))
+        apply_orientation(upright := image.copy())
+        return split_layers(upright)
     if isinstance(image, np.ndarray | Tensor):
         return split_layers(convert_array(image))
     raise InputError(f"Expected a path, a Pillow image, an array or a tensor; got {type(image).__name__}.")

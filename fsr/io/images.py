@@ -2,13 +2,14 @@
 
 import io
 import os
+import warnings
 from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 import pi_heif
 import torch
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from fsr.errors import InputError
@@ -21,6 +22,7 @@ MAX_PIXEL_COUNT = 250_000_000
 
 pi_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # open_image applies MAX_PIXEL_COUNT instead.
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Notices of bad EXIF tags, which are not used.
 
 
 def list_files(directory: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[str]:
@@ -47,6 +49,14 @@ def list_files(directory: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> l
     return sorted(names)
 
 
+def apply_orientation(image: Image.Image) -> None:
+    """Turn `image` upright in place, and drop its EXIF tags. Pillow would encode them again, and fail on a bad one."""
+    exif = image.getexif()
+    for tag in set(exif) - {ExifTags.Base.Orientation}:
+        del exif[tag]
+    ImageOps.exif_transpose(image, in_place=True)
+
+
 def open_image(path: Path) -> Image.Image:
     """Decode `path` in its own mode, with its EXIF orientation applied and the tag removed."""
     try:
@@ -55,10 +65,10 @@ def open_image(path: Path) -> Image.Image:
             if image.width * image.height > MAX_PIXEL_COUNT:
                 raise ValueError(f"{image.width}×{image.height} pixels exceed the limit of {MAX_PIXEL_COUNT:,}")
             image.load()
-            ImageOps.exif_transpose(image, in_place=True)
+            apply_orientation(image)
     except UnidentifiedImageError as error:
         raise InputError(f"{path} cannot be read: it is not an image in a supported format.") from error
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+    except Exception as error:  # A damaged file makes the decoders raise anything, IndexError included.
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
     return image
 

@@ -12,6 +12,7 @@ import av
 import numpy as np
 import torch
 from av.container import InputContainer
+from av.rational import AVRational
 from av.video.reformatter import Interpolation
 from torch import Tensor
 
@@ -42,6 +43,11 @@ class Orientation(NamedTuple):
 
     def convert_to_stored(self, pixels: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(np.rot90(pixels[:, ::-1] if self.is_mirrored else pixels, -self.quarter_turn_count))
+
+
+def convert_to_fraction(rational: AVRational) -> Fraction:
+    """An unknown value becomes 0."""
+    return Fraction(rational.numerator, rational.denominator) if rational else Fraction(0)
 
 
 def read_orientation(frame: av.VideoFrame) -> Orientation:
@@ -93,8 +99,8 @@ class VideoReader:
             cleanup.pop_all()
         stream.codec_context.thread_type = "AUTO"
         self.stream, self.pixel_count = stream, width * height
-        self.time_base = Fraction(stream.time_base or 1 / DEFAULT_FRAME_RATE)
-        self.frame_rate = Fraction(stream.guessed_rate or stream.average_rate or DEFAULT_FRAME_RATE)
+        self.time_base = convert_to_fraction(stream.time_base) or 1 / DEFAULT_FRAME_RATE
+        self.frame_rate = convert_to_fraction(stream.guessed_rate or stream.average_rate) or DEFAULT_FRAME_RATE
         self.duration = (self.container.duration or 0) / av.time_base  # In seconds; 0 where the file does not say.
         self.frame_count = stream.frames or round(self.duration * self.frame_rate) or None  # An estimate.
 
@@ -152,5 +158,5 @@ class VideoReader:
                 yield from frames
         except av.FFmpegError as error:
             problems.append(f"reading stopped with '{error.strerror}'")
-        if 0 < end_time < self.duration - min(MAX_MISSING_DURATION, max(self.duration / 4, 2 / self.frame_rate)):
+        if 0 < end_time < self.duration - min(MAX_MISSING_DURATION, max(self.duration / 4, 2 / float(self.frame_rate))):
             problems.append(f"it ends after {end_time:.1f} of {self.duration:.1f} seconds")

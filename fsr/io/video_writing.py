@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import av
 import numpy as np
@@ -13,7 +12,7 @@ from av.video.reformatter import ColorRange, Colorspace
 
 from fsr.errors import InputError
 from fsr.io.atomic_write import write_atomically
-from fsr.io.video import COLOR_CONVERSION, Orientation, VideoFrame, VideoReader, open_container
+from fsr.io.video import COLOR_CONVERSION, Orientation, VideoFrame, VideoReader, convert_to_fraction, open_container
 
 H264_OPTIONS = {"crf": "18", "preset": "veryfast"}
 VP9_OPTIONS = {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"}
@@ -55,7 +54,8 @@ class AudioCopier:
                 target = self.copies[stream.index] = output.add_stream_from_template(stream)
             else:
                 layout = "mono" if stream.codec_context.channels == 1 else "stereo"
-                target = self.encoders[stream.index] = output.add_stream(fallback_codec, 48000, layout=layout)
+                target = cast(av.AudioStream, output.add_stream(fallback_codec, 48000, layout=layout))
+                self.encoders[stream.index] = target
             target.metadata.update(stream.metadata)
         self.packets = source.demux(*streams) if streams else iter(())
 
@@ -63,11 +63,12 @@ class AudioCopier:
         while self.time <= time and (packet := next(self.packets, None)) is not None:
             if packet.dts is not None and packet.time_base:
                 self.time = float(packet.dts * packet.time_base)
-            if packet.stream.index in self.encoders:
-                for frame in packet.decode():
-                    self.output.mux(self.encoders[packet.stream.index].encode(frame))
+            source = cast(av.AudioStream, packet.stream)
+            if source.index in self.encoders:
+                for frame in source.decode(packet):
+                    self.output.mux(self.encoders[source.index].encode(frame))
             elif packet.size:
-                packet.stream = self.copies[packet.stream.index]
+                packet.stream = self.copies[source.index]
                 self.output.mux(packet)
 
     def copy_remainder(self) -> None:
@@ -82,7 +83,8 @@ class VideoWriter:
     ) -> None:
         self.output, self.video_format, self.reader = output, video_format, reader
         output.metadata.update(reader.container.metadata)
-        self.stream = output.add_stream(video_format.video_codec, reader.frame_rate, video_format.options)
+        stream = output.add_stream(video_format.video_codec, reader.frame_rate, video_format.options)
+        self.stream = cast(av.VideoStream, stream)
         self.audio = AudioCopier(audio_source, output, video_format.audio_codec)
         self.orientation: Orientation | None = None  # Of the stored frames. The first frame sets it.
         self.durations: dict[int, int] = {}  # By pts, for the frames that the encoder still holds.
@@ -96,9 +98,9 @@ class VideoWriter:
         context.pix_fmt = "yuv444p" if context.height % 2 or context.width % 2 else "yuv420p"
         context.time_base = self.stream.time_base = self.reader.time_base
         context.thread_type = "AUTO"
-        if aspect_ratio := self.reader.stream.sample_aspect_ratio:
+        if aspect_ratio := convert_to_fraction(self.reader.stream.sample_aspect_ratio):
             is_transposed = (frame.orientation.quarter_turn_count - orientation.quarter_turn_count) % 2
-            context.sample_aspect_ratio = Fraction(aspect_ratio) ** (-1 if is_transposed else 1)
+            context.sample_aspect_ratio = 1 / aspect_ratio if is_transposed else aspect_ratio
         # The matrix is always named: players guess a missing one from the frame size, which upsampling changes.
         context.colorspace = source.colorspace if source.colorspace in COLORSPACE_OF_CODE else BT601_CODE
         context.color_range = ColorRange.MPEG

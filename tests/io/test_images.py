@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,6 +55,20 @@ def test_16_bit_grey_equals_its_8_bit_twin(max_level, suffix, tmp_path):
     ramp = np.arange(max_level + 1, dtype=np.uint16)[None]
     Image.fromarray(ramp * 257).save(tmp_path / f"ramp{suffix}")
     np.testing.assert_array_equal(np.array(read_rgb_image(tmp_path / f"ramp{suffix}"))[..., 1], ramp)
+
+
+def test_heic_is_upright():
+    """The file stores 16×24 pixels, red above blue, with orientation 6."""
+    pixels = np.array(read_rgb_image(Path(__file__).with_name("rotated.heic")))
+    assert pixels.shape == (16, 24, 3)
+    np.testing.assert_allclose(pixels[2, [2, 21]], [(40, 40, 200), (200, 40, 40)], atol=3)
+
+
+def test_a_tag_of_the_wrong_type_does_not_stop_rotation(tmp_path):
+    entries = struct.pack(">HHII", 0x0110, 5, 1, 38) + struct.pack(">HHIH2x", 0x0112, 3, 1, 6)  # A rational as a name.
+    exif = b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 2) + entries + struct.pack(">III", 0, 72, 1)
+    Image.new("RGB", (8, 4)).save(tmp_path / "photo.jpg", exif=exif)
+    assert open_image(tmp_path / "photo.jpg").size == (4, 8)
 
 
 def test_cmyk_goes_through_its_profile(tmp_path):

@@ -54,6 +54,15 @@ def find_inliers(residuals: Tensor, masks: Tensor) -> Tensor:
     return is_inlier
 
 
+def register_frames(
+    template: Tensor, frames: Tensor, masks: Tensor, positions: Tensor, scale: float, sigmas: list[float]
+) -> tuple[Tensor, Tensor]:
+    """Return the positions after the similarity, and after the flow too. The reference stays where it is."""
+    rigid = register_similarity(template, frames[1:], masks[1:], positions[1:], scale, sigmas)
+    flexible = register_flow(template, frames[1:], masks[1:], rigid, scale)
+    return torch.cat([positions[:1], rigid]), torch.cat([positions[:1], flexible])
+
+
 @torch.no_grad()
 def fuse_frames(
     stack: FrameStack, method: str = "btv", blur_sigma: float = 0, initial: Tensor | None = None
@@ -67,25 +76,11 @@ def fuse_frames(
     matrices = stack.matrices + F.pad(frames.new_full((2, 1), margin), (2, 0))
     optics = Optics(size, scale, blur_sigma, frames.device)
     reference = warp_affine(frames[:1], invert_affine(matrices[:1]), size)
-    prior_mean: Tensor | float = 0
-    if initial is not None:
-        prior_mean = reference.clone()
-        prior_mean[0, :, margin:-margin, margin:-margin] = initial
-
-    def register_frames(
-        template: Tensor, positions: Tensor, masks: Tensor, sigmas: list[float]
-    ) -> tuple[Tensor, Tensor]:
-        """Return the positions after the similarity, and after the flow too. The reference stays where it is."""
-        rigid = register_similarity(template, frames[1:], masks[1:], positions[1:], scale, sigmas)
-        flexible = register_flow(template, frames[1:], masks[1:], rigid, scale)
-        return torch.cat([positions[:1], rigid]), torch.cat([positions[:1], flexible])
 
     # The first pass compares with the reference, which is aliased and noisy; the second with a draft of the result.
     positions = compute_grid_positions(matrices, (frames.shape[2], frames.shape[3]))
     extent = min(stack.size) / scale
-    rigid, positions = register_frames(
-        reference, positions, restrict_masks(masks, positions, size, margin), [extent / 12, extent / 32, 0]
-    )
+    rigid, positions = register_frames(reference, frames, masks, positions, scale, [extent / 12, extent / 32, 0])
     masks = restrict_masks(masks, positions, size, scale)
     residuals = frames - sample_image(reference, positions)
     offsets = compute_masked_median(residuals, masks)
@@ -93,15 +88,19 @@ def fuse_frames(
     frames, masks, rigid, positions = (part[is_inlier] for part in (frames - offsets, masks, rigid, positions))
     draft = solve_back_projection(ObservationModel(optics, positions), frames, masks, reference, DRAFT_ITERATION_COUNT)
     if len(frames) > 1:
-        _, positions = register_frames(optics.filter_image(draft), rigid, masks, [0])
+        _, positions = register_frames(optics.filter_image(draft), frames, masks, rigid, scale, [0])
 
     model = ObservationModel(optics, positions)
     # The draft has fitted about one frame's worth of the noise.
     noise = float(estimate_deviations(frames - model.apply_forward(draft), masks).median())
     noise = max(MIN_DEVIATION, noise * math.sqrt(len(frames) / max(len(frames) - 1, 1)))
-    start = reference if initial is None else prior_mean
-    if method == "btv":
-        image = solve_btv(model, frames, masks, draft if initial is None else start, noise, prior_mean)
+    start = reference.clone()
+    if initial is not None:
+        start[0, :, margin:-margin, margin:-margin] = initial
+    if method == "btv" and initial is None:
+        image = solve_btv(model, frames, masks, draft, noise, prior_mean=0)
+    elif method == "btv":  # The prior on the difference keeps the model's detail where the frames say nothing.
+        image = solve_btv(model, frames, masks, start, noise, prior_mean=start)
     else:
         iteration_count = min(MAX_IBP_ITERATION_COUNT, math.ceil(IBP_NOISE_BUDGET * math.sqrt(len(frames)) / noise))
         image = solve_back_projection(model, frames, masks, start, iteration_count)

@@ -34,7 +34,7 @@ def list_btv_shifts() -> list[tuple[int, int, float]]:
     """Return one of each pair of opposite shifts, as (rows, columns, weight). The weights sum to 1."""
     shifts = [shift for shift in itertools.product(range(-BTV_RADIUS, BTV_RADIUS + 1), repeat=2) if shift > (0, 0)]
     weights = [BTV_DECAY ** (abs(rows) + abs(columns)) for rows, columns in shifts]
-    return [(*shift, weight / sum(weights)) for shift, weight in zip(shifts, weights, strict=True)]
+    return [(rows, columns, weight / sum(weights)) for (rows, columns), weight in zip(shifts, weights, strict=True)]
 
 
 def compute_btv_gradient(image: Tensor) -> Tensor:

@@ -1,6 +1,9 @@
 """PSNR and SSIM, one value an image. Inputs are (B, C, H, W) in [0, 1]; autocast has no effect on them."""
 
+from collections.abc import Callable
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fsr.errors import InputError
@@ -8,6 +11,7 @@ from fsr.ops.color import compute_luma, compute_studio_luma, quantize_images
 
 SSIM_WINDOW_SIZE = 11
 SSIM_SIGMA = 1.5
+CPU_PLANE_COUNT = 8
 
 
 def convert_to_scored_luma(images: Tensor, is_grey: bool = False) -> Tensor:
@@ -40,22 +44,52 @@ def build_window_matrix(length: int, like: Tensor) -> Tensor:
     return weights / weights.sum(0)
 
 
+def filter_by_products(maps: Tensor) -> Tensor:
+    height, width = maps.shape[3:]
+    return (maps @ build_window_matrix(width, maps)).mT @ build_window_matrix(height, maps)
+
+
+def filter_by_convolutions(maps: Tensor) -> Tensor:
+    channel_count = maps.shape[2]
+    window = build_window_matrix(SSIM_WINDOW_SIZE, maps).repeat(channel_count, 1, 1, 1)
+    columns = F.conv2d(maps[:, 0], window, groups=channel_count)
+    return F.conv2d(columns, window.mT, groups=channel_count)[:, None]
+
+
+def compute_channel_ssim(sr: Tensor, hr: Tensor, filter_maps: Callable[[Tensor], Tensor]) -> Tensor:
+    """Return (B, C) values."""
+    offset = hr.mean((2, 3), keepdim=True)  # Centring limits cancellation in the variances.
+    # In terms of the sum and the difference of the images, four filtered maps suffice instead of five.
+    total, difference = (sr + hr).sub_(2 * offset), sr - hr
+    maps = torch.cat([total, difference, total * total, difference * difference]).unflatten(0, (4, -1))
+    total_mean, difference_mean, total_square, difference_square = filter_maps(maps).unbind()
+    bright, error = (total_mean + 2 * offset).square().add_(2 * 0.01**2), difference_mean.square()
+    variance = total_square.addcmul(total_mean, total_mean, value=-1).add_(2 * 0.03**2)
+    error_variance = difference_square - error
+    numerator = (bright - error).mul_(variance - error_variance)
+    return numerator.div_((bright + error).mul_(variance + error_variance)).mean((2, 3))
+
+
 def compute_ssim(sr: Tensor, hr: Tensor) -> Tensor:
     """Return (B,) SSIM (Wang et al. 2004): an 11×11 Gaussian window, population covariance and no padding."""
     check_image_pair(sr, hr, SSIM_WINDOW_SIZE)
     dtype = torch.promote_types(sr.dtype, torch.float32)
+    sr, hr = sr.to(dtype), hr.to(dtype)
     with torch.autocast(sr.device.type, enabled=False):
-        hr = hr.to(dtype)
-        offset = hr.mean((2, 3), keepdim=True)  # Centring limits cancellation in the variances.
-        # In terms of the sum and the difference of the images, four filtered maps suffice instead of five.
-        total, difference = sr + hr - 2 * offset, sr - hr
-        maps = torch.stack([total, difference, total * total, difference * difference])
-        maps = (maps @ build_window_matrix(sr.shape[3], hr)).mT @ build_window_matrix(sr.shape[2], hr)
-        total_mean, difference_mean, total_square, difference_square = maps.unbind()
-        bright, error = (total_mean + 2 * offset).square() + 2 * 0.01**2, difference_mean.square()
-        variance, error_variance = total_square - total_mean.square() + 2 * 0.03**2, difference_square - error
-        ssim = (bright - error) * (variance - error_variance) / ((bright + error) * (variance + error_variance))
-        return ssim.mean((1, 2, 3))
+        if sr.requires_grad or not sr.is_cpu:  # A GPU would convolve in TF32.
+            return compute_channel_ssim(sr, hr, filter_by_products).mean(1)
+        # Freeing one large block makes glibc keep the temporaries' pages, whose faults otherwise double the time.
+        torch.empty(2**24, dtype=torch.uint8)
+        # As channels of one channels-last image, a few planes fill a CPU's vector registers and fit its cache.
+        values = [
+            compute_channel_ssim(
+                *(planes[None].contiguous(memory_format=torch.channels_last) for planes in pair), filter_by_convolutions
+            )
+            for pair in zip(
+                sr.flatten(0, 1).split(CPU_PLANE_COUNT), hr.flatten(0, 1).split(CPU_PLANE_COUNT), strict=True
+            )
+        ]
+        return torch.cat(values, 1).view(sr.shape[:2]).mean(1)
 
 
 def compute_fidelity_metrics(

@@ -26,6 +26,11 @@ def test_psnr_and_ssim_equal_scikit_image(height, width, channel_count, noise, c
     assert compute_ssim(sr, hr).tolist() == pytest.approx([compute_reference_ssim(*pair) for pair in pairs], abs=1e-5)
 
 
+def test_ssim_is_the_same_with_gradients():
+    sr, hr = torch.rand(2, 5, 3, 20, 17)
+    torch.testing.assert_close(compute_ssim(sr.clone().requires_grad_(), hr), compute_ssim(sr, hr))
+
+
 def test_luma_has_studio_range_and_grey_data_keeps_its_values():
     images = torch.tensor([0.0, 1.0]).view(2, 1, 1, 1).expand(2, 3, 1, 1)
     assert (255 * convert_to_scored_luma(images)).flatten().tolist() == pytest.approx([16, 235])

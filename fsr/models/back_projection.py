@@ -18,6 +18,9 @@ DELEGATED_ATTRIBUTES = ("export_formats", "stores_training_faces", "supports_cud
 class BackProjection(Float32Restorer):
     """Corrects the output of `restorer` so that it downsamples to the input. Training passes through the correction."""
 
+    # TorchScript rejects an instance attribute that the base class annotates as a ClassVar.
+    __jit_ignored_attributes__ = (*DELEGATED_ATTRIBUTES, "learning_rate_factors")
+
     def __init__(self, restorer: Restorer, *, back_projection_steps: Annotated[int, Field(ge=1, le=1000)]) -> None:
         if restorer.scale is None:
             raise InputError(
@@ -47,7 +50,7 @@ class BackProjection(Float32Restorer):
         return self.restorer.get_diagnostics(lr)
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any) -> None:
-        """Also accept the weights of the bare restorer, so that `initial_weights` can add back-projection to a model."""
+        """Also accept the weights of the bare restorer, so that `initial_weights` can add back-projection."""
         if f"{prefix}downsample.row_matrix" not in state_dict:
             for name in [name for name in state_dict if name.startswith(prefix)]:
                 state_dict[f"{prefix}restorer.{name.removeprefix(prefix)}"] = state_dict.pop(name)

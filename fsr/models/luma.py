@@ -43,7 +43,7 @@ class LumaRestorer(Float32Restorer):
 
     scale: int
 
-    def __init__(self, *, scale: int, image_size: Size) -> None:
+    def __init__(self, *, scale: int | None, image_size: Size) -> None:
         super().__init__(scale=scale, image_size=image_size)
         self.upsample = Resize(self.input_size, image_size)
 

@@ -13,9 +13,7 @@ from fsr.models.luma import LumaRestorer, collect_luma
 from fsr.ops.color import compute_luma
 from fsr.ops.patches import create_grid_pair, remove_mean
 from fsr.ops.resize import Size
-from fsr.ops.solvers import compute_ridge, compute_squared_distances, solve_affine_weights
-
-RelativeRidge = Annotated[float, Field(ge=1e-6)]  # Its inverse bounds the condition number that float32 must handle.
+from fsr.ops.solvers import RelativeRidge, compute_ridge, compute_squared_distances, solve_affine_weights
 
 
 class PositionPatch(LumaRestorer):

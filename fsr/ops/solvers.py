@@ -4,9 +4,19 @@ Shapes: P positions, B queries at each, M atoms of d values. Atoms are (P, M, d)
 (P, B, M, d) where each has its own. Call these in float32 or float64, with autocast off.
 """
 
+from typing import Annotated
+
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
+
+RelativeRidge = Annotated[float, Field(ge=1e-6)]  # Its inverse bounds the condition number that float32 must handle.
+
+
+def compute_chunk_size(like: Tensor, item_size: int) -> int:
+    """Return how many items of `item_size` values to process at once: enough to fill a CPU's cache, or a GPU."""
+    return max(1, (500_000 if like.is_cpu else 16_000_000) // max(1, item_size))
 
 
 def solve_positive_definite(matrices: Tensor, vectors: Tensor, max_unrolled_size: int = 26) -> Tensor:
@@ -38,7 +48,7 @@ def compute_squared_distances(queries: Tensor, atoms: Tensor) -> Tensor:
     return (distances + queries.square().sum(2, keepdim=True)).clamp(min=0)
 
 
-def compute_ridge(squared_distances: Tensor, relative_ridge: float) -> Tensor:
+def compute_ridge(squared_distances: Tensor, relative_ridge: float = 1e-6) -> Tensor:
     """Return ε·trace(G), (P, B, 1). The constant keeps it positive where a query equals all of its atoms."""
     return relative_ridge * squared_distances.sum(-1, keepdim=True) + 1e-9
 
@@ -69,3 +79,19 @@ def select_atoms(atoms: Tensor, indices: Tensor) -> Tensor:
     """Map (P, M, d) `atoms` and (P, B, K) `indices` to (P, B, K, d)."""
     offsets = atoms.shape[1] * torch.arange(atoms.shape[0], device=atoms.device)
     return F.embedding(indices + offsets[:, None, None], atoms.flatten(0, 1))
+
+
+def solve_locality_weights(queries: Tensor, atoms: Tensor, distances: Tensor, locality: float, ridge: float) -> Tensor:
+    """Return the weights w ∝ (G + τ·diag(d²) + ε·trace(G)·I)⁻¹ 1 of LcR, for squared `distances` d² to the atoms."""
+    return solve_affine_weights(queries, atoms, 1 / (locality * distances + compute_ridge(distances, ridge)))
+
+
+def solve_neighbor_weights(
+    queries: Tensor, atoms: Tensor, distances: Tensor, neighbor_count: int, locality: float, ridge: float
+) -> Tensor:
+    """Like `solve_locality_weights` on each query's nearest shared `atoms`, by any squared `distances`, (P, B, M)."""
+    nearest, indices = distances.topk(min(neighbor_count, atoms.shape[1]), largest=False, sorted=False)
+    neighbors = select_atoms(atoms, indices)
+    offsets = neighbors - queries.unsqueeze(2)
+    variances = 1 / (locality * nearest + compute_ridge(offsets.square().flatten(2), ridge))
+    return torch.zeros_like(distances).scatter(2, indices, solve_affine_weights(queries, neighbors, variances))

@@ -1,0 +1,3 @@
+name: eigentransformation
+face_count: 2000
+variance_fraction: 0.99

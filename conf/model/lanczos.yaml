@@ -1,0 +1,2 @@
+name: interpolation
+kernel: lanczos

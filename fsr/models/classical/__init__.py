@@ -1,0 +1,1 @@
+"""Face hallucination methods that are fitted in closed form."""

@@ -102,6 +102,8 @@ class Mtcnn:
         self.proposal_network, self.refinement_network, self.output_network = (
             network.eval().to(self.device, memory_format=torch.channels_last) for network in (PNet(), RNet(), ONet())
         )
+        # P-Net's first layer has too few channels to fill a vector register.
+        self.proposal_network.conv1.to(memory_format=torch.contiguous_format)
 
     @torch.inference_mode()
     def detect_faces(self, images: Tensor, min_face_size: float = 20) -> list[Detections]:
@@ -148,8 +150,8 @@ class Mtcnn:
     def score_windows(self, images: Tensor) -> Iterator[Tensor]:
         """Yield a row for each window that P-Net accepts: left, top, four box offsets, score and image index."""
         network = self.proposal_network
-        head_weight = torch.cat([network.conv4_2.weight, network.conv4_1.weight]).flatten(1)
-        head_bias = torch.cat([network.conv4_2.bias, network.conv4_1.bias])
+        # Of two classes, the softmax is the sigmoid of the difference.
+        score_weight, score_bias = (part.diff(dim=0).flatten() for part in network.conv4_1.parameters())
         stride = PROPOSAL_BLOCK_SIZE if self.device.type == "cpu" else 8 * PROPOSAL_BLOCK_SIZE
         overlap, (image_count, _, height, width) = WINDOW_SIZE - 2, images.shape
         batch_size = max(1, stride**2 // (height * width))
@@ -157,14 +159,14 @@ class Mtcnn:
             range(0, image_count, batch_size), range(0, height - overlap, stride), range(0, width - overlap, stride)
         ):
             block = images[first_index : first_index + batch_size, :, top:, left:]
-            features = normalize_pixels(block[:, :, : stride + overlap, : stride + overlap].float())
-            features = pool_pairs(network.prelu1(network.conv1(features.contiguous(memory_format=torch.channels_last))))
-            features = network.prelu3(network.conv3(network.prelu2(network.conv2(features))))
-            outputs = F.linear(features.permute(0, 2, 3, 1), head_weight, head_bias)
-            scores = (outputs[..., 5] - outputs[..., 4]).sigmoid()
+            pixels = block[:, :, : stride + overlap, : stride + overlap].contiguous().float()
+            features = pool_pairs(network.prelu1(network.conv1(normalize_pixels(pixels))))
+            features = network.prelu3(network.conv3(network.prelu2(network.conv2(features)))).permute(0, 2, 3, 1)
+            scores = (features @ score_weight + score_bias).sigmoid()
             indices, rows, columns = cells = (scores >= THRESHOLDS[0]).nonzero(as_tuple=True)
+            offsets = F.linear(features[cells], network.conv4_2.weight.flatten(1), network.conv4_2.bias)
             corners = torch.stack([2 * columns + left, 2 * rows + top], 1)
-            yield torch.cat([corners, outputs[cells][:, :4], scores[cells][:, None], indices[:, None] + first_index], 1)
+            yield torch.cat([corners, offsets, scores[cells][:, None], indices[:, None] + first_index], 1)
 
     def propose_boxes(self, pyramid: Pyramid) -> tuple[Tensor, Tensor]:
         """Return square candidate boxes and the index of each one's image."""

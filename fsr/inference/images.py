@@ -26,7 +26,7 @@ from fsr.io.image_writing import LayeredImage, split_layers, write_image
 from fsr.io.images import convert_to_tensor, open_image
 
 MAX_BATCH_IMAGE_COUNT = 128
-MAX_BATCH_PIXEL_COUNT = 2_000_000
+MAX_BATCH_PIXEL_COUNT = 7_000_000
 
 
 class LoadedImage(NamedTuple):

@@ -17,7 +17,8 @@ from PIL import Image
 import fsr
 from benchmarks.harness import Context, Measurement, run_fsr, time_call
 from fsr.cli.main import main
-from fsr.faces.alignment import get_reference_landmarks, warp_face
+from fsr.faces.alignment import estimate_similarity, get_reference_landmarks, warp_face
+from fsr.faces.compositing import paste_face
 from fsr.faces.detections import MIN_EYE_DISTANCE
 from fsr.inference.pipeline import DEFAULT_MODEL
 from fsr.io.images import convert_to_pillow, convert_to_tensor, list_files, read_rgb_image
@@ -75,23 +76,24 @@ def measure_aligned_crops(context: Context) -> Iterator[Measurement]:
 
 @torch.inference_mode()
 def run_stock_loop(paths: Sequence[Path], device: torch.device, output_directory: Path) -> None:
-    """Detect down to the same face size and restore, an image at a time. Only crops are written, with no composite."""
+    """Do the job of `fsr restore`, down to the same face size, an image at a time."""
     from facenet_pytorch import MTCNN
 
     from fsr.faces.detector import BOX_SIDE_PER_EYE_DISTANCE
 
     detector = MTCNN(min_face_size=BOX_SIDE_PER_EYE_DISTANCE * MIN_EYE_DISTANCE, device=device)
-    model = fsr.load_model(DEFAULT_MODEL, device)
+    model, reference = fsr.load_model(DEFAULT_MODEL, device), get_reference_landmarks()
     for path in paths:
         image = Image.open(path).convert("RGB")
         landmarks = detector.detect(image, landmarks=True)[2]
+        canvas = image.resize((2 * image.width, 2 * image.height), Image.Resampling.BICUBIC)
         if landmarks is not None:
-            crops = [
-                warp_face(image, points.astype(float), get_reference_landmarks(), (128, 128)) for points in landmarks
-            ]
-            lr = convert_to_float(torch.stack([convert_to_tensor(crop) for crop in crops]).to(device))
-            for index, face in enumerate(convert_to_uint8(model(lr))):
-                convert_to_pillow(face).save(output_directory / f"{path.stem}_{index}.png")
+            landmarks = landmarks.astype(float)
+            crops = [convert_to_tensor(warp_face(image, points, reference, (128, 128))) for points in landmarks]
+            faces = convert_to_uint8(model(convert_to_float(torch.stack(crops).to(device))))
+            for face, points in zip(faces, landmarks, strict=True):
+                paste_face(canvas, convert_to_pillow(face), estimate_similarity(reference, points), 2)
+        canvas.save(output_directory / path.name, quality=95, subsampling="4:4:4")
 
 
 def measure_image_directory(context: Context) -> Iterator[Measurement]:

@@ -42,7 +42,7 @@ def measure_search(context: Context) -> Iterator[Measurement]:
         options = ("--input", path, "-o", path.with_suffix(""), "--device", context.device)
         return run_fsr("search", ASSET_DIRECTORY / "orl" / query, *options).seconds
 
-    for repeat_count in (1, 15):
+    for repeat_count in (1, 12):
         repeat_clip(clip_path, path := context.work_directory / f"footage{repeat_count}.mp4", repeat_count)
         duration, seconds = repeat_count * SCENE_COUNT * SCENE_SECONDS, time_search("s01/05.png", path)
         name, is_long = f"`fsr search`, {duration} s of 720p at 25 frames/s with 4 faces", repeat_count > 1

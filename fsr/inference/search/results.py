@@ -62,6 +62,16 @@ def describe_match(rank: int, match: Match) -> dict[str, Any]:
     }
 
 
+def arrange_rows(entries: Sequence[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """Distribute one video's matches over rows in which none overlap."""
+    rows: list[list[dict[str, Any]]] = []
+    for entry in sorted(entries, key=lambda entry: entry["match"].start):
+        if not (row := next((row for row in rows if row[-1]["match"].end <= entry["match"].start), [])):
+            rows.append(row)
+        row.append(entry)
+    return rows or [[]]
+
+
 def write_results(
     directory: Path,
     matches: Sequence[Match],
@@ -90,7 +100,7 @@ def write_results(
         is_private=True,
         queries=[(path.name, encode_data_uri(jpeg, "image/jpeg")) for path, jpeg in queries],
         timelines=[
-            (file, format_clip_time(file.summary.duration), pictured_of_path.get(file.path, []))
+            (file, format_clip_time(file.summary.duration), arrange_rows(pictured_of_path.get(file.path, [])))
             for file in files
             if file.summary.duration
         ],

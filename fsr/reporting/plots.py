@@ -21,7 +21,7 @@ from fsr.reporting.tables import make_printable
 COLORS = ("#555555", "#e69f00", "#0072b2", "#009e73", "#d55e00", "#cc79a7", "#56b4e9")
 LINE_STYLES = ("-", "--", ":", "-.")
 MARKERS = "osD^vP"
-DET_TICKS = (0.001, 0.01, 0.1, 1, 5, 20, 50, 80, 95)
+DET_TICKS = (0.01, 0.1, 1, 5, 20, 50, 80, 95)
 STYLE = {
     "svg.fonttype": "none",  # The browser has the fonts for every script.
     "svg.hashsalt": "fsr",
@@ -96,7 +96,7 @@ def plot_cmc_curves(curves: Mapping[str, np.ndarray], title: str) -> str:
 def plot_det_curves(curves: Mapping[str, ErrorCurve], title: str) -> str:
     """Plot on normal-deviate axes, which reach down to the lowest false match rate that the data resolves."""
     lowest_percent = 100 / max(curve.impostor_count for curve in curves.values())
-    x_ticks, y_ticks = [tick for tick in DET_TICKS if tick >= min(lowest_percent, 1)], list(DET_TICKS[2:])
+    x_ticks, y_ticks = [tick for tick in DET_TICKS if tick >= min(lowest_percent, 1)], list(DET_TICKS[1:])
     with create_axes(title, "False match rate (%)", "False non-match rate (%)") as axes:
         for axis, ticks in ((axes.xaxis, x_ticks), (axes.yaxis, y_ticks)):
             axis.set_ticks(ndtri(np.divide(ticks, 100)), [f"{tick:g}" for tick in ticks])

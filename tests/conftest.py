@@ -12,7 +12,9 @@ from fsr.cli.main import main
 from fsr.data.dataset import FaceDataset
 from fsr.data.settings import DataSettings
 from fsr.devices import CPU
+from fsr.models.registry import MODELS
 from fsr.paths import ASSET_DIRECTORY
+from fsr.recognition.registry import RECOGNIZERS
 
 SHARED_DIRECTORY = Path(__file__).resolve().parents[2] / "shared"
 
@@ -72,6 +74,13 @@ def face_directory(tmp_path):
         (tmp_path / "faces" / path.parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, tmp_path / "faces" / path.parent.name)
     return tmp_path / "faces"
+
+
+@pytest.fixture
+def isolate_registries(monkeypatch):
+    """Forget the models and recognizers that a test's plugins register."""
+    for registry in (MODELS, RECOGNIZERS):
+        monkeypatch.setattr(registry, "entries", dict(registry.entries))
 
 
 class CommandResult(NamedTuple):

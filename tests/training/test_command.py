@@ -11,8 +11,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import fsr
 from fsr.io.torchscript import load_torchscript
 from fsr.models.face_unet import FaceUNet
-from fsr.models.registry import MODELS
-from fsr.recognition.registry import RECOGNIZERS
 
 PLUGIN = """
 import fsr, torch
@@ -111,9 +109,8 @@ def test_real_pairs_train(run_fsr, tiny_overrides, face_directory, tmp_path):
     assert fsr.load_model(tmp_path / "run").metadata.degradation == {"name": "paired"}
 
 
-def test_plugins_train_and_a_resume_must_name_them(run_fsr, tiny_overrides, tmp_path, monkeypatch):
-    for registry in (MODELS, RECOGNIZERS):
-        monkeypatch.setattr(registry, "entries", dict(registry.entries))
+@pytest.mark.usefixtures("isolate_registries")
+def test_plugins_train_and_a_resume_must_name_them(run_fsr, tiny_overrides, tmp_path):
     (tmp_path / "own_classes.py").write_text(PLUGIN)
     overrides = [item for item in tiny_overrides if not item.startswith("model.")]
     own = ("model=gain", "model.initial_gain=0.7", "loss.extra_weights.brightness=1", "loss_recognizer=thumbnail")

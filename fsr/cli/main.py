@@ -21,6 +21,7 @@ INTERRUPTED_STATUS = 130
 
 def configure_logging() -> None:
     """Print fsr's log messages as plain lines on standard output."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     logger = logging.getLogger("fsr")
     logger.handlers, logger.propagate = [logging.StreamHandler(sys.stdout)], False
     logger.setLevel(logging.INFO)

@@ -21,9 +21,13 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+def unify_characters(text: str) -> str:
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
+
+
 def normalize_text(text: str) -> str:
-    """Compose accents and strip spaces, so that a name in a table equals the same name from any file system."""
-    return unicodedata.normalize("NFC", text).strip()
+    """Unify accents and spaces, so that a name in a table equals the same name from any file system."""
+    return unify_characters(text).strip()
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -41,7 +45,7 @@ def read_rows(path: Path) -> list[Row]:
     delimiter = max("\t;,", key=lambda candidate: sum(candidate in line.strip(" ") for line in lines))
     if 2 * sum(delimiter in line for line in lines) < len(lines):
         delimiter = " "
-    reader = csv.reader(io.StringIO(unicodedata.normalize("NFC", text)), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(unify_characters(text)), delimiter=delimiter, skipinitialspace=True)
     rows = []
     try:
         for raw_cells in reader:

@@ -39,6 +39,7 @@ class RunDirectory:
         return self.path / MODEL_FILE_NAME, self.path / "model.pt", self.path / "metrics.json"
 
     def write_config(self, config: dict[str, Any]) -> None:
+        config = config | {"output_directory": None, "resume_from": None}  # The directory may be moved.
         write_file(self.config_path, yaml.safe_dump({"format_version": FORMAT_VERSION} | config, sort_keys=False))
 
     def read_config(self) -> dict[str, Any]:

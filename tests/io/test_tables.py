@@ -23,7 +23,7 @@ names = st.text(
         "a/1.jpg José\nb/2.jpg   007\n",
         "\ufefffile,subject\r\na/1.jpg,José\r\n,\r\nb/2.jpg,007",
         "sep=;\nSubjects, 2027;;\n\nSubject ID;Notes;File name\nJosé;x;a\\1.jpg\n007 ;;./b/2.jpg\n",
-        'a/1.jpg\tJose\u0301\r"b/2.jpg"\t"007"\r',
+        'a/1.jpg\tJose\u0301\r"b/2.jpg"\t"007\xa0"\r',
     ],
 )
 def test_identity_file_variants_give_the_same_subjects(tmp_path, text):

@@ -15,7 +15,7 @@ from fsr.quality.distributions import convert_to_scale, fit_asymmetric_gaussian,
 BRISQUE_FEATURE_COUNT = 36
 BLOCK_SIZE = 28  # A 112×112 face has 4×4 blocks.
 MIN_BLOCK_SIZE = 8
-CPU_CHUNK_PIXEL_COUNT = 2**17  # The intermediate maps of a chunk stay in the cache.
+CPU_CHUNK_PIXEL_COUNT = 2**18  # The intermediate maps of a chunk stay in the cache.
 # Differences from the local mean below this many grey levels are rounding errors, whose signs would be counted.
 ROUNDING_TOLERANCE = 1e-3
 

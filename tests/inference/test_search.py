@@ -15,7 +15,6 @@ from fsr.devices import CPU
 from fsr.inference.pipeline import DEFAULT_MODEL
 from fsr.inference.search.index import SearchModels
 from fsr.inference.search.results import format_clip_time
-from fsr.inference.search.thresholds import read_shipped_threshold
 from fsr.inference.search.time_window import TimeWindow, parse_time
 from fsr.io.video import VideoReader
 from fsr.paths import ASSET_DIRECTORY
@@ -135,8 +134,8 @@ def test_bad_input_is_refused(run_fsr, clip_path, query, options, message):
 
 
 def test_the_shipped_threshold_belongs_to_the_shipped_weights():
-    """After retraining either network, run scripts/score_search.py with --write-thresholds."""
-    assert read_shipped_threshold(SearchModels("compact", DEFAULT_MODEL, CPU).embedder_key)
+    """After retraining either network, run scripts/score_search.py with --write-defaults."""
+    assert SearchModels("compact", DEFAULT_MODEL, CPU).shipped_threshold is not None
 
 
 @given(st.integers(0, 10**6))

@@ -14,9 +14,9 @@ from fsr.errors import InputError
 from fsr.faces.detections import MIN_EYE_DISTANCE
 from fsr.inference.pipeline import FacePipeline
 from fsr.inference.search.segments import SegmentFinder
-from fsr.inference.search.thresholds import Threshold, calibrate_threshold, read_shipped_threshold
+from fsr.inference.search.thresholds import Threshold, calibrate_threshold, read_shipped_defaults
 from fsr.inference.search.time_window import read_capture_time
-from fsr.inference.search.tracks import MAX_RESTORED_EYE_DISTANCE, FaceEmbedder, Track, link_segments
+from fsr.inference.search.tracks import FaceEmbedder, Track, link_segments
 from fsr.io.atomic_write import write_file
 from fsr.io.hashes import compute_sha256
 from fsr.io.images import convert_to_tensor, read_rgb_image
@@ -26,6 +26,7 @@ from fsr.models.loading import load_model, resolve_model_path
 from fsr.recognition.base import Recognizer
 from fsr.recognition.registry import create_recognizer
 
+MAX_EYE_DISTANCE = 10  # The largest face to restore, for weights that have no shipped defaults.
 INDEX_VERSION = 1  # Raise it when detection, tracking or the choice of frames changes.
 
 
@@ -49,18 +50,19 @@ class SearchModels:
         max_eye_distance: float | None = None,
     ) -> None:
         pipeline = None if max_eye_distance == 0 else FacePipeline(load_model(model, device), device)
-        if pipeline:
-            max_eye_distance = max_eye_distance or min(MAX_RESTORED_EYE_DISTANCE, pipeline.max_eye_distance)
         framing = (pipeline.image_size, pipeline.reference_landmarks) if pipeline else ()
         self.finder = SegmentFinder(device, min_eye_distance, *framing)
         self.recognizer = create_recognizer(recognizer_name, self.finder.reference_landmarks, "--recognizer").to(device)
         if type(self.recognizer).fit is not Recognizer.fit:
             raise InputError(f"--recognizer {recognizer_name} must be fitted on training subjects. Use another one.")
-        self.embedder = FaceEmbedder(self.recognizer, pipeline, max_eye_distance or 0, device)
         identity, model_hash = self.recognizer.identity, pipeline and compute_sha256(resolve_model_path(model))
-        self.embedder_key = hash_values(
-            identity.name, identity.weights_sha256, model_hash, float(max_eye_distance or 0)
-        )
+        self.weights_key = hash_values(identity.name, identity.weights_sha256, model_hash)
+        shipped = read_shipped_defaults().get(self.weights_key)
+        if pipeline and max_eye_distance is None:
+            max_eye_distance = shipped.max_eye_distance if shipped else min(MAX_EYE_DISTANCE, pipeline.max_eye_distance)
+        self.embedder = FaceEmbedder(self.recognizer, pipeline, float(max_eye_distance or 0), device)
+        self.embedder_key = hash_values(self.weights_key, self.embedder.max_eye_distance)
+        self.shipped_threshold = shipped.threshold if shipped and shipped.max_eye_distance == max_eye_distance else None
 
 
 class SearchIndex:
@@ -71,8 +73,8 @@ class SearchIndex:
 
     @cached_property
     def default_threshold(self) -> Threshold:
-        if threshold := read_shipped_threshold(self.models.embedder_key):
-            return threshold
+        if self.models.shipped_threshold is not None:
+            return Threshold(self.models.shipped_threshold, "LFW's validation subjects")
         path, adapter = self.directory / f"threshold-{self.models.embedder_key}.json", TypeAdapter(Threshold)
         with suppress(FileNotFoundError, ValidationError):
             return adapter.validate_json(path.read_bytes())

@@ -1,10 +1,10 @@
 """The default match threshold: the lowest at which faces of every size have at most `FALSE_MATCH_RATE`."""
 
-import json
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from pydantic import BaseModel, TypeAdapter
 
 from fsr.data.dataset import FaceDataset
 from fsr.data.settings import DataSettings
@@ -18,7 +18,7 @@ from fsr.ops.resize import resize_bicubic
 from fsr.paths import ASSET_DIRECTORY
 
 FALSE_MATCH_RATE = 1e-3  # Of the comparisons between a query and another person's track.
-THRESHOLDS_PATH = ASSET_DIRECTORY / "search_thresholds.json"  # Written by scripts/score_search.py.
+DEFAULTS_PATH = ASSET_DIRECTORY / "search_defaults.json"
 CALIBRATION_SCALES = (1, 3, 4, 6)
 
 
@@ -27,9 +27,17 @@ class Threshold(NamedTuple):
     source: str
 
 
-def read_shipped_threshold(embedder_key: str) -> Threshold | None:
-    entry = json.loads(THRESHOLDS_PATH.read_bytes()).get(embedder_key)
-    return entry and Threshold(entry["threshold"], "LFW's validation subjects")
+class ShippedDefaults(BaseModel):
+    """What scripts/score_search.py chose on LFW's validation subjects for one recognizer with one restorer."""
+
+    name: str
+    max_eye_distance: float
+    threshold: float
+
+
+def read_shipped_defaults() -> dict[str, ShippedDefaults]:
+    """Return the entries by `SearchModels.weights_key`."""
+    return TypeAdapter(dict[str, ShippedDefaults]).validate_json(DEFAULTS_PATH.read_bytes())
 
 
 def calibrate_threshold(finder: SegmentFinder, embedder: FaceEmbedder) -> Threshold:

@@ -18,7 +18,6 @@ from fsr.recognition.base import Recognizer
 
 BEST_FRAME_COUNT = 5
 EMBEDDING_BATCH_SIZE = 16
-MAX_RESTORED_EYE_DISTANCE = 12.0  # Chosen on validation subjects by scripts/score_search.py.
 
 
 class EmbeddedFace(NamedTuple):

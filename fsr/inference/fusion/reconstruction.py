@@ -11,6 +11,7 @@ from fsr.errors import check_choice
 from fsr.inference.fusion.observation import ObservationModel, Optics, sample_image
 from fsr.inference.fusion.registration import (
     MIN_DEVIATION,
+    blur_images,
     compute_grid_positions,
     compute_masked_median,
     estimate_deviations,
@@ -25,6 +26,7 @@ from fsr.ops.warp import invert_affine, warp_affine
 METHODS = ("btv", "ibp")
 MARGIN = 3  # Frame pixels that are solved for around the result, because its edge pixels depend on them.
 OUTLIER_FACTOR = 3  # A frame is rejected if its mean error is this many times the median frame's.
+MIN_LOCAL_ERROR = 10 / 255  # Aliasing at a sharp edge gives less.
 DRAFT_ITERATION_COUNT = 10
 IBP_NOISE_BUDGET = 0.1  # Back-projection takes this many steps, divided by the noise that is left after averaging.
 MAX_IBP_ITERATION_COUNT = 100
@@ -52,6 +54,16 @@ def find_inliers(residuals: Tensor, masks: Tensor) -> Tensor:
     is_inlier = (errors <= OUTLIER_FACTOR * typical_error) & (areas > areas[0] / 4)
     is_inlier[0] = True
     return is_inlier
+
+
+def mask_local_mismatches(residuals: Tensor, masks: Tensor) -> Tensor:
+    """Drop the regions that flow could not match, such as an opening mouth or a moving background."""
+    errors = blur_images(residuals.abs().mean(1, keepdim=True) * masks, 1)
+    is_matched = errors <= max(
+        MIN_LOCAL_ERROR, OUTLIER_FACTOR * float(estimate_deviations(errors[1:], masks[1:]).median())
+    )
+    is_matched[0] = True
+    return masks * is_matched
 
 
 def register_frames(
@@ -85,6 +97,7 @@ def fuse_frames(
     residuals = frames - sample_image(reference, positions)
     offsets = compute_masked_median(residuals, masks)
     is_inlier = find_inliers(residuals - offsets, masks)
+    masks = mask_local_mismatches(residuals - offsets, masks)
     frames, masks, rigid, positions = (part[is_inlier] for part in (frames - offsets, masks, rigid, positions))
     draft = solve_back_projection(ObservationModel(optics, positions), frames, masks, reference, DRAFT_ITERATION_COUNT)
     if len(frames) > 1:
@@ -102,6 +115,8 @@ def fuse_frames(
     elif method == "btv":  # The prior on the difference keeps the model's detail where the frames say nothing.
         image = solve_btv(model, frames, masks, start, noise, prior_mean=start)
     else:
+        error = float((masks * (frames - model.apply_forward(draft))).square().sum() / (3 * masks.sum())) ** 0.5
+        noise = max(noise, error)  # Least squares amplifies misregistration, which the median ignores.
         iteration_count = min(MAX_IBP_ITERATION_COUNT, math.ceil(IBP_NOISE_BUDGET * math.sqrt(len(frames)) / noise))
         image = solve_back_projection(model, frames, masks, start, iteration_count)
     rejected_indices = (~is_inlier).nonzero()[:, 0].tolist()

@@ -15,6 +15,7 @@ from fsr.devices import CPU
 from fsr.models.registry import MODELS
 from fsr.paths import ASSET_DIRECTORY
 from fsr.recognition.registry import RECOGNIZERS
+from tests.simulated_cuda import simulate_cuda
 
 SHARED_DIRECTORY = Path(__file__).resolve().parents[2] / "shared"
 
@@ -44,9 +45,15 @@ def seed_torch():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    return torch.device(request.param)
+@pytest.fixture(params=["cpu", "simulated_cuda", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    if request.param != "simulated_cuda":
+        yield torch.device(request.param)
+        return
+    if request.node.get_closest_marker("not_simulated"):
+        pytest.skip("the simulated device cannot run this")
+    with simulate_cuda(monkeypatch):
+        yield torch.device("cuda:0")
 
 
 @pytest.fixture(scope="session")

@@ -35,6 +35,7 @@ class CacheEntry(NamedTuple):
     content_hash: str
     is_grey: bool
     skip_reason: str | None
+    magnification: float = 1
     error_message: str | None = None
 
 
@@ -105,7 +106,13 @@ class FaceCache:
         shard, rows, entries = secrets.token_hex(8), list[np.ndarray](), {}
         for (key, _), face in zip(items, self.preprocessor.prepare_faces([source for _, source in items]), strict=True):
             entries[key] = CacheEntry(
-                shard, len(rows), face.content_hash, face.is_grey, face.skip_reason, face.error_message
+                shard,
+                len(rows),
+                face.content_hash,
+                face.is_grey,
+                face.skip_reason,
+                face.magnification,
+                face.error_message,
             )
             rows += [] if face.row is None else [face.row]
         # A read error may be transient, so it is not cached.

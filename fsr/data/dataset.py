@@ -1,6 +1,7 @@
 """A data set: its images listed, prepared and split."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -26,6 +27,7 @@ from fsr.quality.score import QualityModel
 logger = logging.getLogger(__name__)
 
 LANDMARK_SAMPLE_SIZE = 64
+MAX_MAGNIFICATION = 4  # A smaller face is no high-resolution target.
 
 
 class FaceDataset:
@@ -39,7 +41,7 @@ class FaceDataset:
         self.layout = FaceLayout(image_size, compute_input_size(image_size, scale) if is_paired else None)
         self.skipped_counts: Counter[str] = Counter()
 
-    def prepare_faces(self, listing: Listing) -> tuple[FaceSet, list[SourceImage]]:
+    def prepare_faces(self, listing: Listing, max_magnification: float = math.inf) -> tuple[FaceSet, list[SourceImage]]:
         """Return the usable faces of `listing` and their sources. Log what was skipped, and why."""
         cache = FaceCache(listing.root, Preprocessor(self.layout, self.settings.alignment == "mtcnn", self.device))
         skipped = [(image, image.skip_reason) for image in listing.images if image.skip_reason]
@@ -48,8 +50,8 @@ class FaceDataset:
         for image, entry in zip(candidates, cache.get_entries(candidates), strict=True):
             if entry.error_message:
                 logger.info("Skipped: %s", entry.error_message)
-            if entry.skip_reason:
-                skipped.append((image, entry.skip_reason))
+            if entry.skip_reason or entry.magnification > max_magnification:
+                skipped.append((image, entry.skip_reason or f"under 1/{max_magnification} of image_size"))
                 continue
             shard = cache.map_shard(entry.shard)
             records.append(
@@ -73,7 +75,7 @@ class FaceDataset:
 
     @cached_property
     def _prepared(self) -> tuple[FaceSet, list[SourceImage]]:
-        return self.prepare_faces(self.listing)
+        return self.prepare_faces(self.listing, MAX_MAGNIFICATION)
 
     @cached_property
     def splits(self) -> list[str]:
@@ -90,7 +92,9 @@ class FaceDataset:
         """Return the `train`, `validation` or `test` faces. A test split that the source defines is prepared alone."""
         images = [image for image in self.listing.images if image.split == "test"]
         if split == "test" and images and "_prepared" not in vars(self):
-            return self.prepare_faces(Listing(self.listing.root, images, self.listing.has_identities))[0]
+            return self.prepare_faces(
+                Listing(self.listing.root, images, self.listing.has_identities), MAX_MAGNIFICATION
+            )[0]
         faces = self.all_faces.select_faces(index for index, name in enumerate(self.splits) if name == split)
         return self.drop_poor_faces(faces) if split == "train" else faces
 

@@ -12,7 +12,7 @@ from PIL import Image
 from fsr.data.layout import FaceLayout
 from fsr.data.sources import SourceImage
 from fsr.errors import InputError
-from fsr.faces.alignment import crop_center, get_reference_landmarks, warp_face
+from fsr.faces.alignment import crop_center, estimate_similarity, get_reference_landmarks, warp_face
 from fsr.io.hashes import compute_content_hash
 from fsr.io.images import read_rgb_image
 
@@ -29,6 +29,7 @@ class PreparedFace:
     content_hash: str = ""
     row: np.ndarray | None = None
     is_grey: bool = False
+    magnification: float = 1  # Face pixels for each source pixel.
     skip_reason: str | None = None
     error_message: str | None = None
 
@@ -83,6 +84,7 @@ class Preprocessor:
     ) -> None:
         layout, margin = self.layout, self.layout.margin
         if not self.is_aligning:
+            face.magnification = max(layout.image_size[0] / image.height, layout.image_size[1] / image.width)
             canvas = np.asarray(crop_center(image, layout.image_size))
             canvas = np.pad(canvas, ((margin, margin), (margin, margin), (0, 0)), "reflect")
         elif landmarks is None:
@@ -90,6 +92,7 @@ class Preprocessor:
             return
         else:
             reference = get_reference_landmarks(layout.image_size) + margin
+            face.magnification = float(np.hypot(*estimate_similarity(landmarks, reference)[:, 0]))
             canvas = np.asarray(warp_face(image, landmarks, reference, layout.canvas_size))
         parts = [canvas.ravel()]
         if source.low_resolution_path:

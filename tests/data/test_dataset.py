@@ -96,7 +96,10 @@ def test_ready_crops_of_any_size_and_mode_are_centre_cropped(tmp_path):
         image.convert(mode).resize((178 * (index + 1), 218 * (index + 1)), Image.NEAREST).save(
             tmp_path / f"{index}.png"
         )
-    faces = open_dataset(tmp_path).all_faces
+    image.resize((7, 40)).save(tmp_path / "tiny.png")
+    dataset = open_dataset(tmp_path)
+    faces = dataset.all_faces
+    assert dataset.skipped_counts == {"under 1/4 of image_size": 1}
     assert not faces.has_identities
     torch.testing.assert_close(
         faces.read_faces(range(5), CPU), torch.full((5, 3, 32, 32), 200 / 255), atol=0.02, rtol=0
@@ -160,7 +163,7 @@ def test_subjects_with_a_training_image_are_excluded(orl_dataset):
 def test_minimum_quality_drops_blurred_training_faces_only(tmp_path, orl_faces):
     for index, face in enumerate(orl_faces):
         image = Image.fromarray((255 * face[0]).byte().numpy())
-        (image.resize((8, 8)) if index % 2 else image).save(tmp_path / f"{index:02}.png")
+        (image.resize((8, 8)).resize((128, 128)) if index % 2 else image).save(tmp_path / f"{index:02}.png")
     dataset = open_dataset(tmp_path, (128, 128), min_quality_score=40)
     assert {int(record.name[:2]) % 2 for record in dataset.get_split("train").records} == {0}
     assert len(dataset.get_split("validation")) == 4

@@ -97,7 +97,7 @@ def test_clean_blind_crop_is_bicubic_downsampling_then_upsampling(orl_faces, sca
 @pytest.mark.parametrize("name", RANDOM_DEGRADATIONS)
 def test_each_image_has_its_own_parameters_and_edges_do_not_darken(name, device):
     degradation = create_degradation(name, 4, (48, 32)).to(device)
-    parameters = degradation.sample_parameters(8, torch.Generator(device).manual_seed(0))
+    parameters = degradation.sample_fixed_parameters(range(8), 0, device)
     lr = degradation(torch.rand(1, 3, 48, 32, device=device).expand(8, -1, -1, -1), parameters)
     assert len(lr.flatten(1).unique(dim=0)) == 8
     assert lr.shape[2:] == degradation.input_size

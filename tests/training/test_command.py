@@ -1,3 +1,4 @@
+import functools
 import json
 import shutil
 import warnings
@@ -178,3 +179,12 @@ def test_failed_step_is_named_and_the_last_good_checkpoint_is_kept(
     weights = torch.load(tmp_path / "run/last.ckpt", weights_only=True)["state_dict"]
     assert all(tensor.isfinite().all() for tensor in weights.values())
     assert not (tmp_path / "run/model.pt").exists()
+
+
+def test_without_a_compiler_training_is_eager_and_says_so_once(run_fsr, tiny_overrides, monkeypatch):
+    def fail_to_compile(graph, inputs):
+        raise RuntimeError("No working C++ compiler found")
+
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=fail_to_compile))
+    result = run_fsr("train", *tiny_overrides, "trainer.compile=true", "trainer.max_steps=2", "augmentation=none")
+    assert (result.status, result.output.count("Training eagerly")) == (0, 1)

@@ -1,16 +1,17 @@
 """Score `fsr search` on clips composed from LFW, with and without restoration.
 
-    python scripts/score_search.py LFW_DIR WORK_DIR --split validation --recognizer compact [--write-thresholds]
-    python scripts/score_search.py LFW_DIR WORK_DIR --split test --recognizer FILE.onnx
+    python scripts/score_search.py LFW_DIR WORK_DIR [--recognizer compact] [--write-defaults]
 
 Each subject's first image is the query. Its other images appear in two tracks: one of 6 to 10 px between the eyes, and
-one of 10 to 30 px. On validation subjects, the script compares the sizes up to which search could restore.
+one of 10 to 30 px. With --write-defaults, the script first chooses on validation subjects the largest size to restore
+and the match threshold, and ships both. It then scores the defaults on test subjects.
 WORK_DIR keeps the clips and their tracked faces for the next run.
 """
 
 import argparse
 import json
 import pickle
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,12 +27,13 @@ from fsr.inference.pipeline import DEFAULT_MODEL
 from fsr.inference.search.index import SearchModels
 from fsr.inference.search.segments import Segment
 from fsr.inference.search.thresholds import (
+    DEFAULTS_PATH,
     FALSE_MATCH_RATE,
-    THRESHOLDS_PATH,
+    ShippedDefaults,
     calibrate_threshold,
-    read_shipped_threshold,
+    read_shipped_defaults,
 )
-from fsr.inference.search.tracks import EmbeddedFace, link_segments, score_tracks
+from fsr.inference.search.tracks import link_segments, score_tracks
 from fsr.io.atomic_write import write_file
 from fsr.io.images import convert_to_pillow
 from fsr.io.video import VideoReader
@@ -43,7 +45,7 @@ CLIP_SIZE, CLIP_SECONDS = (640, 480), 1.9
 FACES_PER_CLIP = CLIP_SIZE[0] * CLIP_SIZE[1] // CELL_SIZE**2
 SIZE_RANGES = ((6, 10), (10, 30))
 THRESHOLD_SIZE_RANGES = ((6, 10), (10, 16), (16, 30))
-RESTORATION_LIMITS = (8, 10, 12, 14, 17, 20)
+RESTORATION_LIMITS = (0, 8, 10, 12, 14, 17)
 
 
 class Truth(NamedTuple):
@@ -72,19 +74,6 @@ def find_clip_segments(protocol: Protocol, models: SearchModels, directory: Path
                 write_file(path, pickle.dumps(list(models.finder.find_video_segments(reader, []))), is_private=True)
         clip_segments.append(pickle.loads(path.read_bytes()))
     return Truth(np.array([row[0] for row in plan]), np.array([row[2] for row in plan])), clip_segments
-
-
-def score_clips(
-    clips: list[list[tuple[Segment, EmbeddedFace]]], queries: torch.Tensor, models: SearchModels, min_link_score: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the (T, Q) scores of all tracks, and each track's appearance."""
-    tracks, appearances = [], []
-    for clip_index, segments in enumerate(clips):
-        for track in link_segments(segments, models.recognizer, min_link_score):
-            x, y = np.reshape(track.box, (2, 2)).mean(0)
-            tracks.append(track)
-            appearances.append(clip_index * FACES_PER_CLIP + get_cell_index(x, y, CLIP_SIZE[0]))
-    return score_tracks(tracks, queries, models.recognizer), np.array(appearances)
 
 
 def compute_average_precisions(
@@ -122,85 +111,101 @@ def format_mean(values: np.ndarray) -> str:
     return f"{values.mean():.1f} ({low:.1f} to {high:.1f})"
 
 
-def write_threshold(embedder_key: str, name: str, scores_of_size: dict[str, tuple[np.ndarray, np.ndarray]]) -> None:
-    by_size = {
-        size: compute_match_threshold(impostor, FALSE_MATCH_RATE) or 0 for size, (_, impostor) in scores_of_size.items()
-    }
-    entries = {key: entry for key, entry in json.loads(THRESHOLDS_PATH.read_bytes()).items() if entry["name"] != name}
-    entries[embedder_key] = {"name": name, "threshold": max(by_size.values()), "by_eye_distance": by_size}
-    write_file(THRESHOLDS_PATH, json.dumps(entries, indent=2) + "\n")
+def write_defaults(weights_key: str, defaults: ShippedDefaults) -> None:
+    entries = {key: entry for key, entry in read_shipped_defaults().items() if entry.name != defaults.name}
+    content = {key: entry.model_dump() for key, entry in (entries | {weights_key: defaults}).items()}
+    write_file(DEFAULTS_PATH, json.dumps(content, indent=2) + "\n")
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("lfw_directory", type=Path)
-    parser.add_argument("work_directory", type=Path)
-    parser.add_argument("--split", choices=["validation", "test"], required=True)
-    parser.add_argument("--recognizer", default="compact")
-    parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--subject-count", type=int, default=150)
-    parser.add_argument("--write-thresholds", action="store_true", help="ship the threshold of this recognizer")
-    parser.add_argument("--device", default="auto")
-    arguments = parser.parse_args()
-    if arguments.write_thresholds and arguments.split != "validation":
-        parser.error("--write-thresholds needs --split validation")
-    return arguments
+class ClipSet:
+    """One split's clips, with every segment embedded as it is and, up to `max_limit` pixels, restored."""
+
+    def __init__(self, arguments: argparse.Namespace, split: str, models: SearchModels, max_limit: float) -> None:
+        device, self.models = models.finder.device, models
+        settings = DataSettings(name="lfw", root=arguments.lfw_directory, validation_fraction=0.15)
+        faces = FaceDataset(settings, image_size=(128, 128), scale=1, device=device).get_split(split)
+        hashes = load_model(arguments.model).metadata.training_image_hashes
+        protocol = create_split_protocol(split, faces, hashes, 2, arguments.subject_count)
+        if not protocol.gallery or len(set(protocol.probe_subjects)) < len(protocol.gallery):
+            raise SystemExit(
+                f"Only {len(set(protocol.probe_subjects))} subjects have two images. Lower --subject-count."
+            )
+        batches = protocol.gallery.iterate_indices(16)
+        self.queries = torch.cat(
+            [models.recognizer(protocol.gallery.read_faces(indices, device)) for indices in batches]
+        )
+        directory = arguments.work_directory / f"{split}-{arguments.subject_count}-{protocol.seen_subject_count}"
+        directory.mkdir(parents=True, exist_ok=True)
+        self.truth, clips = find_clip_segments(protocol, models, directory)
+        self.plain = [list(models.embedder._replace(pipeline=None).embed_segments(segments)) for segments in clips]
+        small = [segment for segments in clips for segment in segments if segment.best.eye_distance <= max_limit]
+        restored = models.embedder._replace(max_eye_distance=max_limit).embed_segments(small)
+        self.restored = {id(segment): face for segment, face in restored}
+
+    def score_tracks(self, limit: float, min_link_score: float) -> tuple[np.ndarray, np.ndarray]:
+        """Restore up to `limit` pixels. Return the (T, Q) scores of all tracks, and each track's appearance."""
+        tracks, appearances = [], []
+        for clip_index, pairs in enumerate(self.plain):
+            chosen = [(one, self.restored[id(one)] if one.best.eye_distance <= limit else face) for one, face in pairs]
+            for track in link_segments(chosen, self.models.recognizer, min_link_score):
+                x, y = np.reshape(track.box, (2, 2)).mean(0)
+                tracks.append(track)
+                appearances.append(clip_index * FACES_PER_CLIP + get_cell_index(x, y, CLIP_SIZE[0]))
+        return score_tracks(tracks, self.queries, self.models.recognizer), np.array(appearances)
+
+    def compare_limits(self, limits: Sequence[float], min_link_score: float) -> float:
+        """Print the mean average precisions, and return the smallest of the best `limits`. The first is 0."""
+        print("\n| Restored up to | mAP % | Gain | mAP %, under 10 px | Gain |\n|---|---|---|---|---|")
+        precisions = {}
+        for limit in limits:
+            scores = self.score_tracks(limit, min_link_score)
+            precisions[limit] = [compute_average_precisions(*scores, self.truth, size) for size in (np.inf, 10)]
+            pairs = zip(precisions[limit], precisions[0], strict=True)
+            cells = [f"{format_mean(new)} | {format_mean(new - old) if limit else ''}" for new, old in pairs]
+            print(f"| {limit:g} px | {' | '.join(cells)} |")
+        return max(precisions, key=lambda limit: precisions[limit][0].mean())
+
+
+def choose_defaults(arguments: argparse.Namespace, models: SearchModels) -> None:
+    print("Validation subjects")
+    clips = ClipSet(arguments, "validation", models, max(RESTORATION_LIMITS))
+    limit = clips.compare_limits(RESTORATION_LIMITS, -np.inf)
+    scores_of_size = split_scores_by_size(*clips.score_tracks(limit, -np.inf), clips.truth)
+    thresholds = [compute_match_threshold(impostor, FALSE_MATCH_RATE) for _, impostor in scores_of_size.values()]
+    name = f"{Path(arguments.recognizer.partition(':')[0]).stem} with {Path(arguments.model).stem}"
+    threshold = max(value for value in thresholds if value is not None)
+    write_defaults(models.weights_key, ShippedDefaults(name=name, max_eye_distance=limit, threshold=threshold))
+
+
+def score_defaults(arguments: argparse.Namespace, models: SearchModels) -> None:
+    limit, threshold = models.embedder.max_eye_distance, models.shipped_threshold
+    if threshold is None:
+        threshold = calibrate_threshold(models.finder, models.embedder).value
+    clips = ClipSet(arguments, "test", models, limit)
+    scores, appearances = clips.score_tracks(limit, threshold)
+    is_found = np.isin(np.arange(len(clips.truth.subjects)), appearances)
+    print(
+        f"\n{len(clips.queries)} test subjects: {is_found.sum()} of {len(is_found)} appearances in {len(scores)} tracks"
+    )
+    clips.compare_limits((0, limit), threshold)
+    print(f"\n| At the threshold {threshold:.3f} | False match rate % | Tracks found % |\n|---|---|---|")
+    for size, (genuine, impostor) in split_scores_by_size(scores, appearances, clips.truth).items():
+        print(f"| {size} | {100 * (impostor >= threshold).mean():.3f} | {100 * (genuine >= threshold).mean():.1f} |")
 
 
 @torch.inference_mode()
 def main() -> None:
-    arguments = parse_arguments()
-    device = resolve_device(arguments.device)
-    models = SearchModels(arguments.recognizer, arguments.model, device)
-    settings = DataSettings(name="lfw", root=arguments.lfw_directory, validation_fraction=0.15)
-    faces = FaceDataset(settings, image_size=(128, 128), scale=1, device=device).get_split(arguments.split)
-    hashes = load_model(arguments.model).metadata.training_image_hashes
-    protocol = create_split_protocol(arguments.split, faces, hashes, 2, arguments.subject_count)
-    if not protocol.gallery or len(set(protocol.probe_subjects)) < len(protocol.gallery):
-        raise SystemExit(f"Only {len(set(protocol.probe_subjects))} subjects have two images. Lower --subject-count.")
-    batches = protocol.gallery.iterate_indices(16)
-    queries = torch.cat([models.recognizer(protocol.gallery.read_faces(indices, device)) for indices in batches])
-    directory = arguments.work_directory / f"{arguments.split}-{arguments.subject_count}-{protocol.seen_subject_count}"
-    directory.mkdir(parents=True, exist_ok=True)
-    truth, clip_segments = find_clip_segments(protocol, models, directory)
-
-    default_limit = models.embedder.max_eye_distance
-    limits = sorted({default_limit, *(RESTORATION_LIMITS if arguments.split == "validation" else ())})
-    plain = [list(models.embedder._replace(pipeline=None).embed_segments(segments)) for segments in clip_segments]
-    small = [segment for segments in clip_segments for segment in segments if segment.best.eye_distance <= limits[-1]]
-    restored = {
-        id(pair[0]): pair for pair in models.embedder._replace(max_eye_distance=limits[-1]).embed_segments(small)
-    }
-
-    def score_limit(limit: float, min_link_score: float) -> tuple[np.ndarray, np.ndarray]:
-        clips = [
-            [restored[id(pair[0])] if pair[0].best.eye_distance <= limit else pair for pair in clip] for clip in plain
-        ]
-        return score_clips(clips, queries, models, min_link_score)
-
-    if arguments.write_thresholds:
-        name = f"{Path(arguments.recognizer.partition(':')[0]).stem} with {Path(arguments.model).stem}"
-        write_threshold(models.embedder_key, name, split_scores_by_size(*score_limit(default_limit, -np.inf), truth))
-    threshold = (
-        read_shipped_threshold(models.embedder_key) or calibrate_threshold(models.finder, models.embedder)
-    ).value
-    scores, appearances = score_limit(0, threshold)
-    found_count = np.isin(np.arange(len(truth.subjects)), appearances).sum()
-    print(
-        f"{len(queries)} subjects; {found_count} of {len(truth.subjects)} appearances found, in {len(scores)} tracks\n"
-    )
-    print("| Restored up to | mAP % | Gain | mAP %, under 10 px | Gain |\n|---|---|---|---|---|")
-    baselines = [compute_average_precisions(scores, appearances, truth, size) for size in (np.inf, 10)]
-    print(f"| none | {format_mean(baselines[0])} | | {format_mean(baselines[1])} | |")
-    for limit in limits:
-        precisions = [compute_average_precisions(*score_limit(limit, threshold), truth, size) for size in (np.inf, 10)]
-        cells = [
-            f"{format_mean(new)} | {format_mean(new - old)}" for new, old in zip(precisions, baselines, strict=True)
-        ]
-        print(f"| {limit:g} px | {' | '.join(cells)} |")
-    print(f"\n| At the threshold {threshold:.3f} | False match rate % | Tracks found % |\n|---|---|---|")
-    for size, (genuine, impostor) in split_scores_by_size(*score_limit(default_limit, threshold), truth).items():
-        print(f"| {size} | {100 * (impostor >= threshold).mean():.3f} | {100 * (genuine >= threshold).mean():.1f} |")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("lfw_directory", type=Path)
+    parser.add_argument("work_directory", type=Path)
+    parser.add_argument("--recognizer", default="compact")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--subject-count", type=int, default=150)
+    parser.add_argument("--write-defaults", action="store_true")
+    parser.add_argument("--device", default="auto")
+    arguments = parser.parse_args()
+    for step in [choose_defaults, score_defaults] if arguments.write_defaults else [score_defaults]:
+        step(arguments, SearchModels(arguments.recognizer, arguments.model, resolve_device(arguments.device)))
 
 
 if __name__ == "__main__":

@@ -81,14 +81,10 @@ def compute_ssim(sr: Tensor, hr: Tensor) -> Tensor:
         # Freeing one large block makes glibc keep the temporaries' pages, whose faults otherwise double the time.
         torch.empty(2**24, dtype=torch.uint8)
         # As channels of one channels-last image, a few planes fill a CPU's vector registers and fit its cache.
-        values = [
-            compute_channel_ssim(
-                *(planes[None].contiguous(memory_format=torch.channels_last) for planes in pair), filter_by_convolutions
-            )
-            for pair in zip(
-                sr.flatten(0, 1).split(CPU_PLANE_COUNT), hr.flatten(0, 1).split(CPU_PLANE_COUNT), strict=True
-            )
-        ]
+        values = []
+        for pair in zip(sr.flatten(0, 1).split(CPU_PLANE_COUNT), hr.flatten(0, 1).split(CPU_PLANE_COUNT), strict=True):
+            first, second = (planes[None].contiguous(memory_format=torch.channels_last) for planes in pair)
+            values.append(compute_channel_ssim(first, second, filter_by_convolutions))
         return torch.cat(values, 1).view(sr.shape[:2]).mean(1)
 
 

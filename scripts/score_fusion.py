@@ -4,7 +4,7 @@ python scripts/score_fusion.py LFW_DIRECTORY [--noise 2] [--face-count 20] [--mo
 """
 
 import argparse
-import io
+import os
 from collections import defaultdict
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -39,7 +39,7 @@ def create_frames(face: Image.Image, noise: float, generator: np.random.Generato
 
 
 def fuse_images(frames: list[Image.Image], options: list[str]) -> Image.Image:
-    with TemporaryDirectory() as directory, redirect_stdout(io.StringIO()):
+    with TemporaryDirectory() as directory, Path(os.devnull).open("w") as sink, redirect_stdout(sink):
         for index, frame in enumerate(frames):
             frame.save(Path(directory, f"{index}.png"))
         run_fsr(["fuse-frames", directory, "-o", f"{directory}/face.png", *options])

@@ -1,6 +1,7 @@
 """`fsr restore`, `fsr fuse-frames`, `fsr export` and the Python functions."""
 
 import io
+import os
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -34,7 +35,7 @@ def time_command(context: Context, command: str, *arguments: object, suffix: str
     """Return the seconds that `fsr COMMAND` takes in this process, which leaves out the imports of its start-up."""
     output = context.work_directory / f"output{next(_output_numbers)}{suffix}"
     start_time = time.perf_counter()
-    with redirect_stdout(io.StringIO()):
+    with Path(os.devnull).open("w") as sink, redirect_stdout(sink):
         status = main([command, *map(str, arguments), "-o", str(output), "--device", str(context.device)])
     if status:
         raise RuntimeError(f"fsr {command} failed with status {status}.")

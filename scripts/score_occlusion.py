@@ -58,6 +58,7 @@ def main() -> None:
     parser.add_argument("lfw_directory", type=Path)
     parser.add_argument("--recognizers", nargs="+", required=True)
     parser.add_argument("--model")
+    parser.add_argument("--model-only", action="store_true", help="leave out the input's and fuzzy_pca's rows")
     parser.add_argument("--kinds", nargs="+", choices=["none", *OCCLUDER_KINDS], default=["none", *OCCLUDER_KINDS])
     parser.add_argument("--split", choices=["test", "validation"], default="test")
     parser.add_argument("--device", default="auto")
@@ -72,6 +73,7 @@ def main() -> None:
     fuzzy_pca, identity = FuzzyPca(scale=1, image_size=IMAGE_SIZE), BicubicDegradation(scale=1, image_size=IMAGE_SIZE)
     fit_restorer(fuzzy_pca.to(device), dataset.get_split("train"), identity.to(device), seed=0, device=device)
     models: dict[str, torch.nn.Module] = {"input": torch.nn.Identity(), "fuzzy_pca": fuzzy_pca}
+    models = {} if arguments.model_only else models
     hashes: frozenset[str] = frozenset()
     if arguments.model:
         network = load_model(arguments.model, device)

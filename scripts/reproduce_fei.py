@@ -1,4 +1,4 @@
-"""Fit the classical methods on FEI's 360 training faces, and print their scores on its 40 test faces beside the papers'.
+"""Fit the classical methods on FEI's 360 training faces, and print their test scores beside the papers'.
 
 python scripts/reproduce_fei.py DIR [--methods lcr tlcr] [--trained MODEL...]
 

@@ -7,7 +7,7 @@ from fsr.ops.resize import Resize, Size
 
 
 class Interpolation(Float32Restorer):
-    """Upsamples each channel as Pillow does. `kernel` is one of `fsr.ops.resize.KERNELS`; `box` is nearest neighbour."""
+    """Upsamples each channel as Pillow does. `kernel` is in `fsr.ops.resize.KERNELS`; `box` is nearest neighbour."""
 
     def __init__(self, *, scale: int | None, image_size: Size, kernel: str) -> None:
         super().__init__(scale=scale, image_size=image_size)

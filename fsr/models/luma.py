@@ -53,4 +53,4 @@ class LumaRestorer(Float32Restorer):
 
     def forward(self, lr: Tensor) -> Tensor:
         luma = compute_luma(lr)
-        return self.upsample(lr - luma) + self.restore_luma(luma)
+        return self.upsample(lr - luma).add_(self.restore_luma(luma))

@@ -13,7 +13,7 @@ from fsr.ops.subspace import compute_pca
 Learner = Literal["lasso", "ksvd"]
 
 LASSO_PENALTY = 0.15
-LASSO_STEP_COUNT = 20
+LASSO_STEP_COUNT = 12
 KSVD_SUPPORT_SIZE = 3
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from fsr.ops.resize import Resize, Size
 from fsr.ops.subspace import solve_ridge_regression
 
-ROUND_COUNT = 3
+ROUND_COUNT = 20
 RELATIVE_RIDGE = 1e-4
 
 

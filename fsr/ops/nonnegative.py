@@ -18,14 +18,14 @@ def solve_nonnegative_quadratic(gram: Tensor, correlations: Tensor, step_count: 
 
 
 def update_factor(factor: Tensor, other_factor: Tensor, samples: Tensor) -> None:
-    """One sweep of hierarchical alternating least squares on the rows of `factor`, for samples ≈ other_factorᵀ factor."""
+    """One sweep of hierarchical alternating least squares on `factor`, for samples ≈ other_factorᵀ factor."""
     gram, correlations = other_factor @ other_factor.T, other_factor @ samples
     for index, row in enumerate(factor):
         row.add_((correlations[index] - gram[index] @ factor) / (gram[index, index] + 1e-9)).clamp_(min=0)
 
 
 def factorize_nonnegative(samples: Tensor, component_count: int, round_count: int = 30) -> tuple[Tensor, Tensor]:
-    """Return non-negative (N, K) coefficients and a (K, d) basis with unit rows, whose product approximates `samples`."""
+    """Return non-negative (N, K) coefficients and a (K, d) basis with unit rows, that approximate `samples`."""
     generator, count = torch.Generator().manual_seed(0), min(component_count, len(samples))
     coefficients = torch.rand(count, len(samples), generator=generator).to(samples) * 2 / count
     basis = torch.rand(count, samples.shape[1], generator=generator).to(samples) * 2 * samples.mean()

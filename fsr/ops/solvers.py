@@ -16,7 +16,7 @@ RelativeRidge = Annotated[float, Field(ge=1e-6)]  # Its inverse bounds the condi
 
 def compute_chunk_size(like: Tensor, item_size: int) -> int:
     """Return how many items of `item_size` values to process at once: enough to fill a CPU's cache, or a GPU."""
-    return max(1, (500_000 if like.is_cpu else 16_000_000) // max(1, item_size))
+    return max(1, (1_000_000 if like.is_cpu else 16_000_000) // max(1, item_size))
 
 
 def solve_positive_definite(matrices: Tensor, vectors: Tensor, max_unrolled_size: int = 26) -> Tensor:
@@ -36,16 +36,26 @@ def solve_positive_definite(matrices: Tensor, vectors: Tensor, max_unrolled_size
 
 
 def compute_outer_products(atoms: Tensor) -> Tensor:
-    """Map (P, M, d) to (P, M, d²). One product with (P, B, M) weights then gives every query's moment matrix."""
-    return (atoms.unsqueeze(-1) * atoms.unsqueeze(-2)).flatten(-2)
+    """Return the lower triangle of each shared atom's a aᵀ, row by row: (P, M, d·(d + 1)/2)."""
+    columns = atoms.transpose(1, 2).contiguous()  # The products vectorize along M.
+    rows = [columns[:, index : index + 1] * columns[:, : index + 1] for index in range(atoms.shape[2])]
+    return torch.cat(rows, 1).transpose(1, 2)
+
+
+def compute_moments(weights: Tensor, outer_products: Tensor, size: int) -> Tensor:
+    """Return Σ wᵢ aᵢ aᵢᵀ, (P, B, size, size), for all (P, B, M) `weights` in one matrix product."""
+    indices = torch.arange(size, device=weights.device)
+    rows, columns = torch.maximum(indices[:, None], indices), torch.minimum(indices[:, None], indices)
+    entries = (rows * (rows + 1) // 2 + columns).flatten().expand(weights.shape[0], weights.shape[1], -1)
+    return (weights @ outer_products).gather(2, entries).unflatten(2, (size, size))
 
 
 def compute_squared_distances(queries: Tensor, atoms: Tensor) -> Tensor:
     """Map (P, B, d) `queries` and (P, M, d) `atoms` to (P, B, M)."""
     center = atoms.mean(1, keepdim=True)  # Centring limits cancellation.
     queries, atoms = queries - center, atoms - center
-    distances = torch.baddbmm(atoms.square().sum(2).unsqueeze(1), queries, atoms.transpose(1, 2), alpha=-2)
-    return (distances + queries.square().sum(2, keepdim=True)).clamp(min=0)
+    query_energies, atom_energies = queries.square().sum(2, keepdim=True), atoms.square().sum(2).unsqueeze(1)
+    return torch.baddbmm(query_energies + atom_energies, queries, atoms.transpose(1, 2), alpha=-2).relu_()
 
 
 def compute_ridge(squared_distances: Tensor, relative_ridge: float = 1e-6) -> Tensor:
@@ -65,7 +75,7 @@ def solve_affine_weights(queries: Tensor, atoms: Tensor, variances: Tensor) -> T
     center = atoms.mean(1, keepdim=True) if is_shared else queries
     atoms = F.pad(atoms - (center if is_shared else center.unsqueeze(2)), [1, 0], value=1.0)
     if is_shared:
-        moments = (variances @ compute_outer_products(atoms)).unflatten(2, (size, size))
+        moments = compute_moments(variances, compute_outer_products(atoms), size)
     else:
         moments = (atoms * variances.unsqueeze(3)).transpose(2, 3) @ atoms
     # The first entry is not quite 0, so that excluding every atom gives zero weights.
@@ -83,7 +93,8 @@ def select_atoms(atoms: Tensor, indices: Tensor) -> Tensor:
 
 def solve_locality_weights(queries: Tensor, atoms: Tensor, distances: Tensor, locality: float, ridge: float) -> Tensor:
     """Return the weights w ∝ (G + τ·diag(d²) + ε·trace(G)·I)⁻¹ 1 of LcR, for squared `distances` d² to the atoms."""
-    return solve_affine_weights(queries, atoms, 1 / (locality * distances + compute_ridge(distances, ridge)))
+    variances = torch.add(compute_ridge(distances, ridge), distances, alpha=locality).reciprocal_()
+    return solve_affine_weights(queries, atoms, variances)
 
 
 def solve_neighbor_weights(

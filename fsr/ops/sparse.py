@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsr.ops.solvers import compute_chunk_size, compute_outer_products, solve_positive_definite
+from fsr.ops.solvers import compute_chunk_size, compute_moments, compute_outer_products, solve_positive_definite
 
 
 def shrink_values(values: Tensor, thresholds: Tensor) -> Tensor:
@@ -17,18 +17,24 @@ def compute_lipschitz_constant(atoms: Tensor) -> Tensor:
     return torch.linalg.eigvalsh((atoms.t() @ atoms).cpu())[-1].clamp(min=1e-12).to(atoms.device)
 
 
-def solve_lasso(signals: Tensor, atoms: Tensor, penalty: float, step_count: int) -> Tensor:
-    """Return the (N, M) codes z that minimize ½‖x − Σ zᵢ aᵢ‖² + `penalty`·‖z‖₁, by FISTA (Beck and Teboulle 2009)."""
-    step_size = 1 / float(compute_lipschitz_constant(atoms))
+def solve_lasso(signals: Tensor, atoms: Tensor, penalty: float, step_count: int, coupling: float = 3.0) -> Tensor:
+    """Return the (N, M) codes z that minimize ½‖x − Σ zᵢ aᵢ‖² + `penalty`·‖z‖₁, by over-relaxed ADMM.
+
+    ADMM, here in Douglas-Rachford form, is not slowed by correlated atoms as gradient steps are. The default
+    `coupling`, its quadratic weight, suits unit atoms and signals.
+    """
+    gram, relaxation = atoms.t() @ atoms, 1.8
+    inverse = torch.linalg.inv(gram + coupling * torch.eye(gram.shape[0], dtype=gram.dtype, device=gram.device))
     results = []
-    for chunk in signals.split(compute_chunk_size(signals, 8 * atoms.shape[0])):
-        codes = extrapolated = chunk.new_zeros(chunk.shape[0], atoms.shape[0])
-        for step in range(step_count):
-            residuals = torch.addmm(chunk, extrapolated, atoms, alpha=-1)
-            updated = F.softshrink(
-                torch.addmm(extrapolated, residuals, atoms.t(), alpha=step_size), penalty * step_size
-            )
-            codes, extrapolated = updated, torch.lerp(updated, codes, -step / (step + 3))
+    for chunk in signals.split(compute_chunk_size(signals, 16 * atoms.shape[0])):
+        state, state_signals = chunk.new_zeros(chunk.shape[0], atoms.shape[0]), torch.zeros_like(chunk)
+        codes = torch.zeros_like(state)
+        for _ in range(step_count):  # `state_signals` stays equal to state @ atoms.
+            code_signals = codes @ atoms
+            corrections = (chunk - 2 * code_signals + state_signals) @ inverse
+            state.lerp_(codes, relaxation).addmm_(corrections, atoms.t(), alpha=relaxation)
+            state_signals.lerp_(code_signals, relaxation).addmm_(corrections, gram, alpha=relaxation)
+            codes = F.softshrink(state, penalty / coupling)
         results.append(codes)
     return torch.cat(results)
 
@@ -52,11 +58,11 @@ def solve_elastic_net(signals: Tensor, atoms: Tensor, penalty: float, ridge: flo
     codes, residuals = torch.full_like(signals @ transposed, 1 / atoms.shape[1]), signals
     for _ in range(step_count):
         variances = 1 / (penalty / codes.abs() + ridge)
-        residuals = solve_positive_definite((variances @ outer_products).unflatten(2, (size, size)) + identity, signals)
+        residuals = solve_positive_definite(compute_moments(variances, outer_products, size) + identity, signals)
         codes = variances * (residuals @ transposed)
     shrunk = F.softshrink(residuals @ transposed, penalty)
     for _ in range(step_count // 2):
-        hessians = (shrunk.sign().abs_() @ outer_products).unflatten(2, (size, size)) + ridge * identity
+        hessians = compute_moments(shrunk.sign().abs_(), outer_products, size) + ridge * identity
         residuals = residuals - solve_positive_definite(hessians, ridge * (residuals - signals) + shrunk @ atoms)
         shrunk = F.softshrink(residuals @ transposed, penalty)
     exact_objective = compute_elastic_net_objective(signals, atoms, shrunk / ridge, penalty, ridge)
@@ -84,7 +90,7 @@ def solve_matching_pursuit(signals: Tensor, atoms: Tensor, support_size: int) ->
     """Return (N, M) codes with `support_size` entries each, by orthogonal matching pursuit over (M, d) unit `atoms`."""
     support_size = min(support_size, atoms.shape[0])
     results = []
-    for chunk in signals.split(compute_chunk_size(signals, atoms.shape[0])):
+    for chunk in signals.split(compute_chunk_size(signals, 2 * atoms.shape[0])):
         support = select_support(chunk[None], atoms[None], support_size)[0]
         selected = F.embedding(support, atoms)
         gram = selected @ selected.transpose(1, 2) + 1e-5 * torch.eye(support_size, device=atoms.device)

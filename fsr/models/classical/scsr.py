@@ -51,7 +51,7 @@ class Scsr(LumaRestorer):
         overlap: NonNegativeInt = 1,
         feature_count: PositiveInt = 32,
         penalty: PositiveFloat = 0.2,
-        step_count: PositiveInt = 50,
+        step_count: PositiveInt = 25,
         learner: Learner = "lasso",
         sample_count: PositiveInt = 20_000,
     ) -> None:

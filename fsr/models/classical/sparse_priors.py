@@ -80,7 +80,7 @@ class CauchyPositionPatch(PatchDictionary):
 
 
 def estimate_exponent(values: Tensor) -> Tensor:
-    """Return the shape q of a generalized Gaussian with the ratio E[|v|]² / E[v²] of `values`, within the convex range."""
+    """Return the shape q of a generalized Gaussian with the ratio E[|v|]² / E[v²] of `values`, within [1, 2]."""
     exponents = torch.linspace(MIN_EXPONENT, MAX_EXPONENT, 101, device=values.device)
     ratios = (2 * (2 / exponents).lgamma() - (1 / exponents).lgamma() - (3 / exponents).lgamma()).exp()
     return exponents[(ratios - values.abs().mean().square() / (values.square().mean() + 1e-30)).abs().argmin()]

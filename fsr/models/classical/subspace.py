@@ -20,7 +20,7 @@ VarianceFraction = Annotated[float, Field(gt=0, le=1)]
 
 
 class SubspaceMapping(nn.Module):
-    """Maps (P, B, d) to (P, B, D): the mix of training inputs that gives an input's projection, applied to the targets."""
+    """Maps (P, B, d) to (P, B, D): the training targets, weighted as the inputs are in an input's projection."""
 
     input_mean: Tensor
     input_basis: Tensor

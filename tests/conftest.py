@@ -10,8 +10,11 @@ import torch
 
 from fsr.cli.main import main
 from fsr.data.dataset import FaceDataset
+from fsr.data.preprocessing import load_detector
 from fsr.data.settings import DataSettings
 from fsr.devices import CPU
+from fsr.inference.api import load_pretrained_model
+from fsr.inference.pipeline import get_detector
 from fsr.models.registry import MODELS
 from fsr.paths import ASSET_DIRECTORY
 from fsr.recognition.registry import RECOGNIZERS
@@ -54,6 +57,8 @@ def device(request, monkeypatch):
         pytest.skip("the simulated device cannot run this")
     with simulate_cuda(monkeypatch):
         yield torch.device("cuda:0")
+    for cached_function in (load_detector, get_detector, load_pretrained_model):  # A real cuda:0 must not get these.
+        cached_function.cache_clear()
 
 
 @pytest.fixture(scope="session")

@@ -64,9 +64,10 @@ def test_unreadable_file_is_named_and_the_others_are_scored(run_fsr, tmp_path):
     assert "missing.png" in result.error_output
 
 
-def test_reference_directory_changes_only_the_scene_measures(run_fsr, face_directory):
-    (shipped,) = parse_rows(run_fsr("assess-quality", FACE_PATH).output)
-    (refitted,) = parse_rows(run_fsr("assess-quality", FACE_PATH, "--reference-directory", face_directory).output)
+def test_reference_directory_changes_only_the_scene_measures(run_fsr, face_directory, device):
+    command = ["assess-quality", FACE_PATH, "--brisque-features", "--device", device]
+    (shipped,) = parse_rows(run_fsr(*command).output)
+    (refitted,) = parse_rows(run_fsr(*command, "--reference-directory", face_directory).output)
     assert {name for name in shipped if shipped[name] != refitted[name]} == {"brisque", "niqe", "il_niqe"}
     assert float(refitted["il_niqe"]) < float(shipped["il_niqe"])
 

@@ -39,7 +39,7 @@ def test_occluder_covers_its_landmarks(kind, covered, visible):
 
 def test_only_masked_pixels_change(device):
     occlusion, hr = create_occlusion().to(device), quantize_images(torch.rand(6, 3, 128, 128, device=device))
-    parameters = occlusion.sample_parameters(6, torch.Generator(device).manual_seed(0))
+    parameters = occlusion.sample_fixed_parameters(range(6), 0, device)
     is_changed = (occlusion(hr, parameters) - hr).abs().amax(1, keepdim=True) > 1e-4
     masks = occlusion.build_masks(parameters)
     assert not is_changed[~masks].any()

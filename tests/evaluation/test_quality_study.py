@@ -35,8 +35,8 @@ def test_analysis_respects_each_measures_direction():
     assert results["noise"]["level_correlations"]["motion_blur"] is None
 
 
-def test_study_writes_results_that_its_samples_reproduce(run_fsr, face_directory, tmp_path):
-    data = ["data=image_directory", f"data.root={face_directory}", "data.max_probes_per_subject=1"]
+def test_study_writes_results_that_its_samples_reproduce(run_fsr, face_directory, tmp_path, device):
+    data = ["data=image_directory", f"data.root={face_directory}", "data.max_probes_per_subject=1", f"device={device}"]
     result = run_fsr("evaluate", "experiment=quality", *data, "evaluation_recognizer=compact", "output_directory=study")
     assert result.status == 0
     results = json.loads((tmp_path / "study/metrics.json").read_text())["results"]

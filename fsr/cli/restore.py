@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fsr.cli.options import add_device_option, add_plugin_option, import_plugins
 from fsr.errors import InputError
 from fsr.faces.detections import MIN_CONFIDENCE, MIN_EYE_DISTANCE
+from fsr.paths import ASSET_DIRECTORY
 
 if TYPE_CHECKING:
     from fsr.inference.pipeline import FacePipeline
@@ -17,12 +18,15 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+EXAMPLE_PATH = ASSET_DIRECTORY / "example.png"
+
 
 def create_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fsr restore", description="Restore the small faces in images and videos.")
     add = parser.add_argument
-    add("inputs", nargs="+", type=Path, metavar="INPUT", help="an image, a video or a directory of them")
+    add("inputs", nargs="*", type=Path, metavar="INPUT", help="an image, a video or a directory of them")
     add("-o", "--output", required=True, type=Path, help="a directory, or a file for a single input")
+    add("--example", action="store_true", help="also take the bundled example photo as an input")
     add("--model", default="face_unet_blind", help="a pretrained model, model file or training output directory")
     add("--upscale-factor", type=int, metavar="N", help="upsample the whole image N times (default: 2)")
     detection = parser.add_mutually_exclusive_group()
@@ -40,6 +44,8 @@ def create_parser() -> argparse.ArgumentParser:
 
 
 def check_options(options: argparse.Namespace) -> None:
+    if not (options.inputs or options.example):
+        raise InputError("There is no INPUT. Give an image, a video or a directory, or try --example.")
     if options.aligned and options.upscale_factor is not None:
         raise InputError("--aligned writes faces at the model's own size. Remove --upscale-factor.")
     if not 0 <= options.min_confidence <= 1:
@@ -109,7 +115,7 @@ def run_command(arguments: list[str]) -> int:
     upscale_factor = 2 if options.upscale_factor is None else options.upscale_factor
     check_upscale_factor(upscale_factor)
     jobs, record_path = plan_jobs(
-        options.inputs,
+        [*options.inputs, *([EXAMPLE_PATH] if options.example else [])],
         options.output.expanduser(),
         upscale_factor=1 if options.aligned else upscale_factor,
         save_crops=options.save_crops,

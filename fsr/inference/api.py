@@ -38,7 +38,7 @@ def is_channels_first(image: np.ndarray | Tensor) -> bool:
 def convert_array(image: np.ndarray | Tensor) -> Image.Image:
     pixels = image
     if isinstance(pixels, Tensor):
-        pixels = (pixels.float() if pixels.is_floating_point() else pixels).numpy(force=True)
+        pixels = (pixels.float() if pixels.is_floating_point() else pixels).detach().cpu().numpy()
     pixels = pixels[0] if pixels.ndim == 4 and len(pixels) == 1 else np.atleast_3d(pixels)
     pixels = np.moveaxis(pixels, 0, -1) if is_channels_first(image) else pixels
     if image.ndim < 2 or pixels.ndim != 3 or pixels.shape[2] > 4 or not pixels.size:
@@ -81,7 +81,7 @@ def convert_like(result: LayeredImage, original: AnyImage) -> Image.Image | np.n
 
 
 def convert_landmarks(landmarks: ArrayLike | Tensor) -> Detections:
-    points = np.asarray(landmarks.numpy(force=True) if isinstance(landmarks, Tensor) else landmarks, float)
+    points = np.asarray(landmarks.detach().cpu() if isinstance(landmarks, Tensor) else landmarks, float)
     if (points.size and points.shape[-2:] != (5, 2)) or not np.isfinite(points).all():
         raise InputError(f"Expected finite landmarks of shape (5, 2) or (N, 5, 2); got shape {points.shape}.")
     return create_detections(points)

@@ -18,6 +18,7 @@ from PIL import Image
 import fsr
 from benchmarks.harness import Context, Measurement, run_fsr, time_call
 from fsr.cli.main import main
+from fsr.cli.restore import EXAMPLE_PATH
 from fsr.faces.alignment import estimate_similarity, get_reference_landmarks, warp_face
 from fsr.faces.compositing import paste_face
 from fsr.faces.detections import MIN_EYE_DISTANCE
@@ -27,7 +28,6 @@ from fsr.io.video import VideoReader
 from fsr.ops.color import convert_to_float, convert_to_uint8
 from fsr.paths import ASSET_DIRECTORY
 
-EXAMPLE_PATH = ASSET_DIRECTORY / "example.png"
 _output_numbers = count()
 
 

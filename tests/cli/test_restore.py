@@ -45,7 +45,7 @@ def read_record(path="out/faces.json"):
 
 
 def test_the_example_is_restored_with_the_defaults(run_fsr, device):
-    result = run_fsr("restore", EXAMPLE_PATH, "-o", "a.png", "--save-crops", "--save-comparison", "--device", device)
+    result = run_fsr("restore", "--example", "-o", "a.png", "--save-crops", "--save-comparison", "--device", device)
     assert (result.status, result.error_output) == (0, "")
     assert "Restored 1 face and skipped 0." in result.output
     sizes = {name: Image.open(name).size for name in list_outputs(".") if name.endswith(".png")}
@@ -114,6 +114,7 @@ def test_bad_files_are_named_and_the_rest_go_on(run_restore, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["-o", "out"], "no INPUT"),
         (["a", "b", "-o", "out"], "would both be written"),
         (["a", "-o", "a", "--overwrite"], "never overwritten"),
         (["a", "-o", "link", "--overwrite"], "never overwritten"),

@@ -98,7 +98,7 @@ def test_export_leaves_the_model_alone_and_runs_on_any_device(device, tmp_path):
     image = convert_pixels(read_example()).to(device)
     faces = module.to(device).align_and_restore(image, torch.from_numpy(EXAMPLE_LANDMARKS))
     assert faces.shape == (1, 3, 128, 128)
-    assert faces.device.type == device.type
+    assert module(torch.rand(2, 3, 16, 16, device=device)).device.type == device.type
 
 
 @pytest.mark.parametrize("scale", [None, 4])

@@ -12,12 +12,16 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
 from fsr.devices import CPU
+from fsr.faces.alignment import get_reference_landmarks
 from fsr.inference.pipeline import DEFAULT_MODEL
 from fsr.inference.search.index import SearchModels
 from fsr.inference.search.results import format_clip_time
+from fsr.inference.search.thresholds import ShippedDefaults
 from fsr.inference.search.time_window import TimeWindow, parse_time
 from fsr.io.video import VideoReader
+from fsr.models.restoration_model import RestorationModel, create_restorer
 from fsr.paths import ASSET_DIRECTORY
+from fsr.serialization import ModelMetadata
 
 FIRST, SECOND, THIRD = "s01", "s10", "s22"
 
@@ -43,10 +47,28 @@ def clip_path(tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def model_path(tmp_path_factory):
+    """A restorer whose results do not change when the pretrained one is retrained."""
+    landmarks = get_reference_landmarks().tolist()
+    metadata = ModelMetadata(
+        model={"name": "bicubic"}, scale=None, image_size=(128, 128), reference_landmarks=landmarks
+    )
+    RestorationModel(create_restorer(metadata), metadata).save_file(
+        path := tmp_path_factory.mktemp("model") / "a.safetensors"
+    )
+    return path
+
+
 @pytest.fixture
-def search(run_fsr, clip_path):
+def search(run_fsr, clip_path, model_path, monkeypatch):
+    defaults = ShippedDefaults(name="test", max_eye_distance=14, threshold=0.4)
+    entries = {SearchModels("compact", model_path, CPU).weights_key: defaults}
+    monkeypatch.setattr("fsr.inference.search.index.read_shipped_defaults", lambda: entries)
+
     def run_search(subject, *options, inputs=(clip_path,)):
-        result = run_fsr("search", get_photo(subject, 3), "--input", *inputs, "-o", "out", "--device", "cpu", *options)
+        options = ("--device", "cpu", "--model", model_path, *options)
+        result = run_fsr("search", get_photo(subject, 3), "--input", *inputs, "-o", "out", *options)
         with Path("out/matches.csv").open(encoding="utf-8") as file:
             header, *rows = csv.reader(file)
         assert header == ["file", "start", "end", "score"]
@@ -121,12 +143,12 @@ def test_damaged_files_are_named_and_their_readable_part_is_searched(search, cli
         ("one.png", ["-o", "."], "matches.csv exists"),
     ],
 )
-def test_bad_input_is_refused(run_fsr, clip_path, query, options, message):
+def test_bad_input_is_refused(run_fsr, clip_path, model_path, query, options, message):
     photos = [np.array(Image.open(get_photo(subject, 1))) for subject in (FIRST, SECOND)]
     for name, pixels in {"blank": 0 * photos[0], "one": photos[0], "two": np.hstack(photos)}.items():
         Image.fromarray(pixels).save(f"{name}.png")
     Path("matches.csv").write_text("mine")
-    result = run_fsr("search", query, "--input", clip_path, "-o", "out", *options)
+    result = run_fsr("search", query, "--input", clip_path, "-o", "out", "--model", model_path, *options)
     assert result.status == 1
     assert message in result.error_output
     assert not Path("out").exists()

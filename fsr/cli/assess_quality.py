@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fsr.cli.options import add_device_option
+from fsr.cli.options import add_detection_options, add_device_option, check_detection_options
 from fsr.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,8 +31,7 @@ def create_parser() -> argparse.ArgumentParser:
     detection = parser.add_mutually_exclusive_group()
     detection.add_argument("--aligned", action="store_true", help="the images are aligned crops: skip detection")
     detection.add_argument("--landmarks-file", type=Path, metavar="FILE", help="a table of your own detections")
-    add("--min-eye-distance", type=float, default=5, metavar="PIXELS", help="smallest face to search for (default: 5)")
-    add("--min-confidence", type=float, default=0.9, metavar="P", help="skip less confident detections (default: 0.9)")
+    add_detection_options(parser)
     add("--overwrite", action="store_true", help="replace an earlier output")
     add_device_option(parser)
     return parser
@@ -41,10 +40,7 @@ def create_parser() -> argparse.ArgumentParser:
 def check_options(options: argparse.Namespace) -> None:
     if options.output and (options.output.suffix.lower() != ".csv" or options.output.is_dir()):
         raise InputError(f"The output {options.output} is not a CSV file. Give a file name that ends in .csv.")
-    if not 0 <= options.min_confidence <= 1:
-        raise InputError(f"--min-confidence is {options.min_confidence}. Use a probability from 0 to 1.")
-    if not 3 <= options.min_eye_distance < math.inf:
-        raise InputError(f"--min-eye-distance is {options.min_eye_distance}. Use at least 3 pixels.")
+    check_detection_options(options)
 
 
 def fit_statistics(directory: Path, reader: "FaceReader") -> "ReferenceStatistics":

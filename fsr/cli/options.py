@@ -1,16 +1,33 @@
 """Options that several commands share."""
 
 import argparse
+import math
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
 from fsr.errors import InputError
+from fsr.faces.detections import MIN_CONFIDENCE, MIN_EYE_DISTANCE
 
 
 def add_device_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
+
+
+def add_detection_options(parser: argparse.ArgumentParser, *, has_confidence: bool = True) -> None:
+    help_text = "smallest face to search for (default: %(default)g)"
+    parser.add_argument("--min-eye-distance", type=float, default=MIN_EYE_DISTANCE, metavar="PIXELS", help=help_text)
+    if has_confidence:
+        help_text = "skip less confident detections (default: %(default)g)"
+        parser.add_argument("--min-confidence", type=float, default=MIN_CONFIDENCE, metavar="P", help=help_text)
+
+
+def check_detection_options(options: argparse.Namespace) -> None:
+    if "min_confidence" in options and not 0 <= options.min_confidence <= 1:
+        raise InputError(f"--min-confidence is {options.min_confidence}. Use a probability from 0 to 1.")
+    if not 3 <= options.min_eye_distance < math.inf:
+        raise InputError(f"--min-eye-distance is {options.min_eye_distance}. Use at least 3 pixels.")
 
 
 def add_plugin_option(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,13 @@ import math
 import sys
 from pathlib import Path
 
-from fsr.cli.options import add_device_option, add_plugin_option, import_plugins
+from fsr.cli.options import (
+    add_detection_options,
+    add_device_option,
+    add_plugin_option,
+    check_detection_options,
+    import_plugins,
+)
 from fsr.errors import InputError
 
 
@@ -20,7 +26,7 @@ def create_parser() -> argparse.ArgumentParser:
     add("--end-time", metavar="TIME", help="as --start-time")
     add("--recognizer", default="compact", help="NAME, NAME:FILE, FILE.onnx or FILE.pt (default: compact)")
     add("--model", default="face_unet_blind", help="the restorer: a pretrained model, model file or output directory")
-    add("--min-eye-distance", type=float, default=5, metavar="PIXELS", help="smallest face to search for (default: 5)")
+    add_detection_options(parser, has_confidence=False)
     add("--max-eye-distance", type=float, metavar="PIXELS", help="largest face to restore; 0 restores none")
     add_device_option(parser)
     add_plugin_option(parser)
@@ -30,8 +36,7 @@ def create_parser() -> argparse.ArgumentParser:
 def check_options(options: argparse.Namespace) -> None:
     if options.match_threshold is not None and math.isnan(options.match_threshold):
         raise InputError("--match-threshold is nan. Give a score, such as 0.4.")
-    if not 3 <= options.min_eye_distance < math.inf:
-        raise InputError(f"--min-eye-distance is {options.min_eye_distance}. Use at least 3 pixels.")
+    check_detection_options(options)
     if options.max_eye_distance is not None and not options.max_eye_distance >= 0:
         raise InputError(f"--max-eye-distance is {options.max_eye_distance}. Use 0 or more pixels.")
 

@@ -33,7 +33,7 @@ def create_frames(face: Image.Image, noise: float, generator: np.random.Generato
         for channel in face.split():
             shifted = Image.fromarray(ndimage.shift(np.array(channel, np.float32), shift, mode="nearest"))
             channels.append(shifted.resize((face.width // SCALE, face.height // SCALE), Image.Resampling.BICUBIC))
-        pixels = generator.normal(np.stack(channels, 2), noise)
+        pixels = generator.normal(np.stack([np.array(channel) for channel in channels], 2), noise)
         frames.append(Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8)))
     return frames
 

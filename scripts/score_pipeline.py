@@ -54,6 +54,7 @@ def read_photos(arguments: argparse.Namespace, device: torch.device) -> tuple[li
     settings = DataSettings(name="lfw", root=arguments.lfw_directory, validation_fraction=0.15)
     dataset = FaceDataset(settings, image_size=(128, 128), scale=1, device=device)
     subjects = {record.subject for record in dataset.get_split(arguments.split).records}
+    subjects = set(sorted(subjects)[: arguments.subject_count])
     listed_landmarks = read_landmarks_file(arguments.landmarks_file) if arguments.landmarks_file else {}
     gallery: list[Photo] = []
     probes: list[Photo] = []
@@ -112,6 +113,7 @@ class PipelineScorer:
     def print_rows(self, probes: list[Photo], factor: float) -> None:
         results: dict[str, list[Tensor]] = defaultdict(list)
         errors: list[float] = []
+        reference = self.pipeline.reference_landmarks
         for start in range(0, len(probes), BATCH_SIZE):
             batch = probes[start : start + BATCH_SIZE]
             size = [round(length / factor) for length in batch[0].image.size]
@@ -126,7 +128,10 @@ class PipelineScorer:
                 psnr = compute_psnr(convert_to_scored_luma(convert_to_float(torch.stack(faces))), hr)
                 genuine = scores[torch.arange(len(batch)), labels]
                 results[name].append(torch.stack([100.0 * (scores.argmax(1) == labels), genuine, psnr], 1))
-        eye_distance = np.median([compute_eye_distance(photo.landmarks) for photo in probes]) / factor
+        steps = [np.hypot(*estimate_similarity(reference, photo.landmarks)[:, 0]) for photo in probes]
+        eye_distance = (
+            self.pipeline.reference_eye_distance * np.median(steps) / factor
+        )  # As the size limit measures it.
         print(f"\nDownsampled {factor:g}×: {eye_distance:.1f} px between the eyes, ", end="")
         print(f"{np.isfinite(errors).mean():.1%} detected, median landmark error {np.median(errors):.3f} eye distances")
         print("\n| Method | Rank-1 | Mean genuine score | PSNR |\n|---|---|---|---|")
@@ -145,6 +150,7 @@ def main() -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--factors", type=float, nargs="+", default=[1, 4, 6])
     parser.add_argument("--split", choices=("test", "validation"), default="test")
+    parser.add_argument("--subject-count", type=int, help="use only the first subjects, for a quick run")
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
     device = resolve_device(arguments.device)

@@ -52,7 +52,9 @@ def trace_program(model: RestorationModel) -> "torch.export.ExportedProgram":
 
 def write_torchscript(model: RestorationModel, path: Path) -> None:
     """`fsr evaluate` takes this format too, and needs the hashes to leave out the subjects seen in training."""
-    metadata = model.metadata.model_dump(mode="json") | {"training_image_hashes": sorted(model.metadata.training_image_hashes)}
+    metadata = model.metadata.model_dump(mode="json") | {
+        "training_image_hashes": sorted(model.metadata.training_image_hashes)
+    }
     path.write_bytes(serialize_torchscript(DeployedModel(model).eval(), json.dumps(metadata)))
 
 

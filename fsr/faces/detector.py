@@ -20,6 +20,7 @@ from fsr.faces.detections import (
 from fsr.faces.mtcnn import CROP_BATCH_SIZE, WINDOW_SIZE, Mtcnn, Pyramid, crop_boxes_smoothly, list_pyramid_scales
 
 BOX_SIDE_PER_EYE_DISTANCE = 2.9
+PYRAMID_FACTOR = 0.6  # On LFW's validation subjects this misses no more faces than MTCNN's 0.709.
 MIN_CANDIDATE_CONFIDENCE = 0.3  # The cascade crops a tiny face coarsely, so the aligned crop decides.
 MIN_DETECTION_CONFIDENCE = 0.7
 CROP_SIZE = 48
@@ -30,7 +31,7 @@ CROP_LANDMARKS = torch.from_numpy((get_reference_landmarks() + 0.5 - (14, 16)) *
 def build_pyramid(images: Tensor, min_face_size: float, device: torch.device) -> Pyramid:
     """Resample each level from the one before, in uint8 on the CPU, where that is ten times as fast as in float."""
     level = images
-    for scale in list_pyramid_scales(images, min_face_size):
+    for scale in list_pyramid_scales(images, min_face_size, PYRAMID_FACTOR):
         size = [round(length * scale) for length in images.shape[2:]]
         level = F.interpolate(level, size, mode="bicubic", antialias=True)
         yield level.to(device), scale

@@ -74,11 +74,11 @@ def suppress_overlapping_boxes(boxes: Tensor, scores: Tensor, image_indices: Ten
     return batched_nms(boxes, scores, groups, max_overlap)
 
 
-def list_pyramid_scales(images: Tensor, min_face_size: float) -> list[float]:
+def list_pyramid_scales(images: Tensor, min_face_size: float, factor: float = PYRAMID_FACTOR) -> list[float]:
     scales, scale = [], WINDOW_SIZE / min_face_size
     while min(images.shape[2:]) * scale >= WINDOW_SIZE:
         scales.append(scale)
-        scale *= PYRAMID_FACTOR
+        scale *= factor
     return scales
 
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 DEFAULT_MODEL = "face_unet_blind"
 MAX_ALIGNMENT_ERROR = 0.4  # In eye distances. The median in LFW is 0.08, and the maximum 0.34.
+MAX_REALIGNED_EYE_DISTANCE = 8  # Larger faces' landmarks are no better on the restored face.
 # The largest face that gains, as a multiple of the eye distance in the model's input.
 MAX_RELATIVE_SIZE_ANY_SCALE, MAX_RELATIVE_SIZE_FIXED_SCALE = 0.6, 1.5
 
@@ -88,7 +89,30 @@ class FacePipeline:
 
     def process_images(self, images: Sequence[Tensor]) -> list[list[Face]]:
         """Detect, align and restore the faces of each image."""
-        return self.restore_faces(images, self.detector.detect_faces(images))
+        faces = self.restore_faces(images, self.detector.detect_faces(images))
+        self.realign_tiny_faces(images, faces)
+        return faces
+
+    def realign_tiny_faces(self, images: Sequence[Tensor], faces: Sequence[list[Face]]) -> None:
+        """Replace each tiny face in `faces` by one restored again, from the landmarks of its first restoration."""
+        tiny_faces = [
+            (image_index, face_index, face, face.restored)
+            for image_index, image_faces in enumerate(faces)
+            for face_index, face in enumerate(image_faces)
+            if face.restored is not None and face.eye_distance < MAX_REALIGNED_EYE_DISTANCE
+        ]
+        if not tiny_faces:
+            return
+        image_indices, face_indices, first_faces, crops = zip(*tiny_faces, strict=True)
+        located = self.detector.refine_landmarks(crops, [self.reference_landmarks[None]] * len(crops))
+        detections = [
+            found.transform_faces(face.matrix[None]) for found, face in zip(located, first_faces, strict=True)
+        ]
+        second_faces = self.restore_faces([images[index] for index in image_indices], detections)
+        for image_index, face_index, (face,) in zip(image_indices, face_indices, second_faces, strict=True):
+            if face.restored is not None:
+                face.confidence = faces[image_index][face_index].confidence  # Invented detail is no evidence.
+                faces[image_index][face_index] = face
 
     def describe_faces(self, image: Tensor, detections: Detections, *, is_tracked: bool = False) -> list[Face]:
         """Return the faces with their skip reasons, without crops. A tracker has judged confidence already."""

@@ -50,6 +50,17 @@ def test_a_skipped_face_is_untouched(landmarks, confidence, expected, monkeypatc
     assert is_untouched == (expected is not None)
 
 
+def test_a_tiny_face_is_restored_again_from_landmarks_on_its_first_restoration(device):
+    pipeline = FacePipeline(create_model({"name": "bicubic"}).to(device), device)
+    images = [convert_pixels(Image.open(EXAMPLE_PATH).resize((56, 56)))]
+    expected = (EXAMPLE_LANDMARKS + 0.5) * 56 / 80 - 0.5
+    faces = pipeline.restore_faces(images, [create_detections(expected + 1.2)])
+    first_crop = faces[0][0].restored
+    pipeline.realign_tiny_faces(images, faces)
+    np.testing.assert_allclose(faces[0][0].landmarks, expected, atol=0.6)
+    assert not torch.equal(faces[0][0].restored, first_crop)
+
+
 def test_a_fixed_scale_model_with_its_own_framing_puts_the_face_back(device):
     model = create_model({"name": "bicubic"}, scale=2, image_size=(120, 100)).to(device)
     model.metadata.reference_landmarks = (1.2 * get_reference_landmarks() - (27, 10)).tolist()

@@ -7,9 +7,14 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fsr.cli.options import add_device_option, add_plugin_option, import_plugins
+from fsr.cli.options import (
+    add_detection_options,
+    add_device_option,
+    add_plugin_option,
+    check_detection_options,
+    import_plugins,
+)
 from fsr.errors import InputError
-from fsr.faces.detections import MIN_CONFIDENCE, MIN_EYE_DISTANCE
 from fsr.paths import ASSET_DIRECTORY
 
 if TYPE_CHECKING:
@@ -32,9 +37,8 @@ def create_parser() -> argparse.ArgumentParser:
     detection = parser.add_mutually_exclusive_group()
     detection.add_argument("--aligned", action="store_true", help="the images are aligned crops: skip detection")
     detection.add_argument("--landmarks-file", type=Path, metavar="FILE", help="a table of your own detections")
-    add("--min-eye-distance", type=float, default=MIN_EYE_DISTANCE, help="smallest face sought (default: %(default)g)")
+    add_detection_options(parser)
     add("--max-eye-distance", type=float, help="skip larger faces, in pixels (default: the model's limit)")
-    add("--min-confidence", type=float, default=MIN_CONFIDENCE, help="skip weaker detections (default: %(default)g)")
     add("--save-crops", action="store_true", help="also write the aligned faces")
     add("--save-comparison", action="store_true", help="also write a before-and-after sheet")
     add("--overwrite", action="store_true", help="replace earlier outputs")
@@ -48,10 +52,7 @@ def check_options(options: argparse.Namespace) -> None:
         raise InputError("There is no INPUT. Give an image, a video or a directory, or try --example.")
     if options.aligned and options.upscale_factor is not None:
         raise InputError("--aligned writes faces at the model's own size. Remove --upscale-factor.")
-    if not 0 <= options.min_confidence <= 1:
-        raise InputError(f"--min-confidence is {options.min_confidence}. Use a probability from 0 to 1.")
-    if not 3 <= options.min_eye_distance < math.inf:
-        raise InputError(f"--min-eye-distance is {options.min_eye_distance}. Use at least 3 pixels.")
+    check_detection_options(options)
     if options.max_eye_distance is not None and not options.max_eye_distance > 0:
         raise InputError(f"--max-eye-distance is {options.max_eye_distance}. Use a positive number of pixels.")
 

@@ -107,7 +107,8 @@ class Method(ModelSource):
 
     def __init__(self, config: dict[str, Any], dataset: FaceDataset, seed: int, device: torch.device) -> None:
         self.config, self.dataset, self.seed, self.device = config, dataset, seed, device
-        self.needs_fitting = MODELS.get_class(config["name"]).fit is not Restorer.fit
+        self.has_closed_form = MODELS.get_class(config["name"]).fit is not Restorer.fit
+        self.needs_fitting = self.has_closed_form or bool(config.get("back_projection_steps"))
         self.fitted: tuple[Condition, Candidate] | None = None
 
     def get_training_image_hashes(self) -> frozenset[str]:
@@ -122,10 +123,10 @@ class Method(ModelSource):
 
     def explain_mismatch(self, degradation: Degradation) -> str | None:
         try:
-            restorer = MODELS.create_instance(self.config, scale=degradation.scale, image_size=degradation.image_size)
+            restorer = create_restorer(self.create_metadata(degradation))
         except InputError as error:
             return str(error).rstrip(".")
-        if not self.needs_fitting and any(parameter.requires_grad for parameter in restorer.parameters()):
+        if not self.has_closed_form and any(parameter.requires_grad for parameter in restorer.parameters()):
             name = self.config["name"]
             raise InputError(
                 f"{name} learns by gradient descent. Run fsr train model={name}, then evaluate its output."

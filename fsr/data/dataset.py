@@ -73,6 +73,10 @@ class FaceDataset:
     def all_faces(self) -> FaceSet:
         return self._prepared[0]
 
+    def prepare_faces_of_any_size(self) -> FaceSet:
+        """Return `all_faces` and the faces too small to be targets, as real probes are."""
+        return self.prepare_faces(self.listing)[0]
+
     @cached_property
     def _prepared(self) -> tuple[FaceSet, list[SourceImage]]:
         return self.prepare_faces(self.listing, MAX_MAGNIFICATION)

@@ -58,7 +58,9 @@ def create_probe_inputs(
     real_faces = None
     if protocol.probe_directory:
         layout = FaceLayout(degradation.input_size)
-        real_faces = open_directory(dataset, protocol.probe_directory, layout, needs_subjects=True).all_faces
+        real_faces = open_directory(
+            dataset, protocol.probe_directory, layout, needs_subjects=True
+        ).prepare_faces_of_any_size()
         record_of_name = {record.name: record for record in real_faces.records}
         real_faces = replace(real_faces, records=[record_of_name[record.name] for record in protocol.probes.records])
     return Inputs(protocol.probes, degradation, seed, device, real_faces)

@@ -137,9 +137,9 @@ def create_real_protocol(dataset: FaceDataset, training_image_hashes: frozenset[
     if gallery_directory is None or probe_directory is None:
         raise InputError("data.gallery_directory and data.probe_directory work together. Set both.")
     layout = FaceLayout(dataset.layout.image_size)
-    gallery = open_directory(dataset, gallery_directory, layout, needs_subjects=True).all_faces
+    gallery = open_directory(dataset, gallery_directory, layout, needs_subjects=True).prepare_faces_of_any_size()
     probe_dataset = open_directory(dataset, probe_directory, layout, needs_subjects=True)
-    probes = probe_dataset.all_faces
+    probes = probe_dataset.prepare_faces_of_any_size()
     seen = {
         record.subject for record in gallery.records + probes.records if record.content_hash in training_image_hashes
     }

@@ -222,6 +222,14 @@ def test_a_real_probe_with_no_detected_face_is_a_miss(evaluate, face_directory):
     assert read_probe_rows("bicubic")[-1]["file"] == "s01/blank.png"
 
 
+def test_tiny_real_probes_are_scored(evaluate, face_directory):
+    for path in shutil.copytree(face_directory, Path("tiny")).rglob("*.png"):
+        Image.open(path).resize((7, 7)).save(path)
+    directories = (f"data.gallery_directory={face_directory}", "data.probe_directory=tiny")
+    protocol = evaluate("data=image_directory", "data.alignment=none", *directories)["protocol"]
+    assert (protocol["probe_count"], protocol["failed_probe_count"]) == (24, 0)
+
+
 def test_the_papers_experiment_scores_every_image_of_each_test_set(evaluate, face_directory):
     assert compose_config("train", ["experiment=celeba_x8"])["data"]["alignment"] == "none"
     Path("helen").mkdir()

@@ -1,11 +1,7 @@
 # @package _global_
-# The recipe of the pretrained face_unet_x8. docs/pretrained.md says how to assemble data.root.
+# The recipe of the pretrained face_unet_x8. It needs data.root=LFW_DIRECTORY.
 defaults:
-  - override /data: pretraining
+  - override /data: lfw
 
-model:
-  widths: [48, 96, 256]
-  decoder_depth: 2
-  transformer_depth: 7
-batch_size: 128
-monitor: last
+trainer:
+  max_steps: 5000

@@ -1,0 +1,16 @@
+# @package _global_
+# The recipe of the pretrained face_unet_blind. It needs data.root=LFW_DIRECTORY.
+defaults:
+  - override /data: lfw
+  - override /degradation: blind
+
+initial_weights: face_unet_x8
+monitor: last
+optimizer:
+  learning_rate: 1.5e-3
+loss:
+  embedding_weight: 0.02
+  identity_start: 0.5
+trainer:
+  max_steps: 1600
+  validation_count: 1

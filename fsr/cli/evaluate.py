@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from fsr.cli.config import build_parser, compose_config
+from fsr.cli.config import build_parser, compose_config, list_group_choices
 from fsr.cli.options import import_plugins
 
 logger = logging.getLogger(__name__)
@@ -31,6 +31,8 @@ def run_command(arguments: list[str]) -> int:
     def read_degradation_config(name: str) -> dict[str, Any]:
         return compose_config("evaluate", [f"degradation={name}"], options.config_dir)["degradation"]
 
+    if method := list_group_choices(options.overrides).get("model"):
+        config["model"]["row_name"] = method
     directory, metrics = run_evaluation(parse_settings(config), read_degradation_config)
     if metrics:
         logger.info("%s", format_results_table(metrics))

@@ -89,7 +89,10 @@ def list_lfw(settings: DataSettings) -> Listing:
 
 
 def list_fei(settings: DataSettings) -> Listing:
-    """The split of the face hallucination papers. In each directory, files 2k − 1 and 2k show one subject."""
+    """The split of the face hallucination papers. Training files 2k − 1 and 2k show one subject.
+
+    The papers score every test face, so each is listed as a subject of its own, and none becomes a gallery image.
+    """
     root, images = settings.get_root(), []
     for directory, split in FEI_SPLIT_OF_DIRECTORY.items():
         if not (root / directory).is_dir() or not (names := list_files(root / directory)):
@@ -97,7 +100,8 @@ def list_fei(settings: DataSettings) -> Listing:
         for name in names:
             if not (number := name.partition("_")[0]).isdecimal():
                 raise InputError(f"{root / directory / name} is not named NUMBER_*, as FEI's files are. Remove it.")
-            images.append(SourceImage(root, f"{directory}/{name}", f"{split}{(int(number) + 1) // 2}", split))
+            subject = f"{split}{number if split == 'test' else (int(number) + 1) // 2}"
+            images.append(SourceImage(root, f"{directory}/{name}", subject, split))
     return Listing(root, images, has_identities=True)
 
 

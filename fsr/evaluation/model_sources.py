@@ -170,8 +170,8 @@ def open_model_source(
 ) -> tuple[str, ModelSource]:
     """Return the row name and the source. A name means the method or pretrained model; `./NAME` means the path."""
     if isinstance(entry, dict) or entry in list_methods():
-        config = entry if isinstance(entry, dict) else read_method_config(entry)
-        return config["name"] if isinstance(entry, dict) else entry, Method(config, dataset, seed, device)
+        config = dict(entry) if isinstance(entry, dict) else read_method_config(entry) | {"row_name": entry}
+        return config.pop("row_name", config["name"]), Method(config, dataset, seed, device)
     path = Path(entry).expanduser()
     if entry not in PRETRAINED_MODELS:
         if not path.exists():
@@ -215,7 +215,7 @@ def open_model_sources(
     """Open `entries`, refusing one that suits no condition. None selects the pretrained models that suit one."""
     names, sources = [], []
     for entry in PRETRAINED_MODELS if entries is None else entries:
-        if entry in (BICUBIC, {"name": BICUBIC}):  # Every table has this row.
+        if entry in (BICUBIC, {"name": BICUBIC, "row_name": BICUBIC}):  # Every table has this row.
             continue
         name, source = open_model_source(entry, dataset, conditions[0].degradation, seed, device)
         if not (reason := explain_refusal(source, dataset, conditions, check_framing)):

@@ -222,6 +222,10 @@ def test_a_real_probe_with_no_detected_face_is_a_miss(evaluate, face_directory):
     assert read_probe_rows("bicubic")[-1]["file"] == "s01/blank.png"
 
 
+def test_a_selected_method_is_named_as_typed(evaluate):
+    assert list(evaluate("model=lanczos")["results"]) == ["high_resolution", "bicubic", "lanczos"]
+
+
 def test_tiny_real_probes_are_scored(evaluate, face_directory):
     for path in shutil.copytree(face_directory, Path("tiny")).rglob("*.png"):
         Image.open(path).resize((7, 7)).save(path)

@@ -38,7 +38,7 @@ def test_degradation_is_a_zero_padded_mean_filter_then_edge_replicating_bicubic(
 def test_consecutive_files_share_a_subject(fei_directory):
     images = {image.name: image for image in list_fei(DataSettings(name="fei", root=fei_directory)).images}
     assert images["trainingFaces/9_h.jpg"].subject == images["trainingFaces/10_h.jpg"].subject
-    assert len({image.subject for image in images.values()}) == 13
+    assert len({image.subject for image in images.values()}) == 10 + 6  # Every test face is scored.
     assert sum(image.split == "test" for image in images.values()) == 6
 
 

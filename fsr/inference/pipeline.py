@@ -26,7 +26,7 @@ DEFAULT_MODEL = "face_unet_blind"
 MAX_ALIGNMENT_ERROR = 0.4  # In eye distances. The median in LFW is 0.08, and the maximum 0.34.
 MAX_REALIGNED_EYE_DISTANCE = 8  # Larger faces' landmarks are no better on the restored face.
 # The largest face that gains, as a multiple of the eye distance in the model's input.
-MAX_RELATIVE_SIZE_ANY_SCALE, MAX_RELATIVE_SIZE_FIXED_SCALE = 0.6, 1.5
+MAX_RELATIVE_SIZE_ANY_SCALE, MAX_RELATIVE_SIZE_FIXED_SCALE = 0.46, 1.5
 
 
 class SkipReason(StrEnum):

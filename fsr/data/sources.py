@@ -75,7 +75,7 @@ def list_lfw(settings: DataSettings) -> Listing:
     """`peopleDevTest` is the test split. Validation subjects come from `peopleDevTrain`."""
     root = settings.get_root()
     image_root = next((root / name for name in LFW_IMAGE_DIRECTORIES if (root / name).is_dir()), root)
-    split_of_subject = {}
+    split_of_subject: dict[str, str] = {}
     for file_name, split in (("peopleDevTrain.txt", "train"), ("peopleDevTest.txt", "test")):
         path = next((path for path in (root / file_name, root.parent / file_name) if path.is_file()), None)
         if path is None:

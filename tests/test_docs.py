@@ -17,7 +17,7 @@ def list_commands(page):
 
 
 @pytest.mark.usefixtures("isolate_registries")
-@pytest.mark.parametrize("page", filter(list_commands, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if list_commands(page)], ids=lambda page: page.name)
 def test_commands_succeed(run_fsr, tmp_path, page):
     for name, code in re.findall(r"^```python\n# (\w+\.py)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
         (tmp_path / name).write_text(code)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fsr.data.face_set import FaceSet
 from fsr.degradation.sampling import derive_seed
+from fsr.devices import CPU
 
 MAX_RESIDENT_SHARE = 0.5  # Of the free GPU memory.
 UPLOAD_FACE_COUNT = 1024
@@ -74,21 +75,18 @@ class BatchStream:
             yield self.resident_rows[indices], subject_indices[indices]
 
     def iterate_host_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        is_cuda = self.device.type == "cuda"
+        order = iterate_indices(*self.order, CPU)
+        if self.device.type != "cuda":  # A thread would only take a core from the step.
+            for indices in order:
+                rows, subject_indices = self.faces.read_rows(indices.tolist()), self.faces.subject_indices[indices]
+                yield rows.to(self.device), subject_indices.to(self.device)
 
-        def read_batch(indices: Tensor) -> tuple[Tensor, Tensor]:
-            rows = torch.empty(len(indices), self.faces.layout.row_length, dtype=torch.uint8, pin_memory=is_cuda)
-            subject_indices = self.faces.subject_indices[indices]
-            self.faces.read_rows(indices.tolist(), out=rows)
-            return rows, subject_indices.pin_memory() if is_cuda else subject_indices
+        def read_pinned_batch(indices: Tensor) -> tuple[Tensor, Tensor]:
+            rows = torch.empty(len(indices), self.faces.layout.row_length, dtype=torch.uint8, pin_memory=True)
+            return self.faces.read_rows(indices.tolist(), out=rows), self.faces.subject_indices[indices].pin_memory()
 
         # The thread must pin memory for this rank's GPU, not for the first one.
-        with ThreadPoolExecutor(
-            1, initializer=partial(torch.cuda.set_device, self.device) if is_cuda else None
-        ) as executor:
-            futures = (
-                executor.submit(read_batch, indices) for indices in iterate_indices(*self.order, torch.device("cpu"))
-            )
-            for future, _ in itertools.pairwise(futures):
-                rows, subject_indices = (part.to(self.device, non_blocking=is_cuda) for part in future.result())
-                yield rows, subject_indices
+        with ThreadPoolExecutor(1, initializer=partial(torch.cuda.set_device, self.device)) as executor:
+            for future, _ in itertools.pairwise(executor.submit(read_pinned_batch, indices) for indices in order):
+                rows, subject_indices = future.result()
+                yield rows.to(self.device, non_blocking=True), subject_indices.to(self.device, non_blocking=True)

@@ -11,6 +11,14 @@ from typing import NamedTuple
 
 import torch
 
+# A child inherits its parent's peak memory, so a small process starts and measures it.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start_time = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start_time, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
+
 
 class MissingInputError(Exception):
     """A benchmark cannot run here. The message says what it needs."""
@@ -58,14 +66,9 @@ class ProcessUsage(NamedTuple):
 
 def run_python(*arguments: object) -> ProcessUsage:
     """Run the Python interpreter on `arguments` in a new process, with its output discarded."""
-    command = [sys.executable, *map(str, arguments)]
-    start_time = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | {"TQDM_DISABLE": "1"})
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return ProcessUsage(time.perf_counter() - start_time, usage.ru_maxrss / 1024)
+    command = [sys.executable, "-c", LAUNCHER, sys.executable, *map(str, arguments)]
+    output = subprocess.check_output(command, env=os.environ | {"TQDM_DISABLE": "1"})
+    return ProcessUsage(*map(float, output.split()))
 
 
 def run_fsr(*arguments: object) -> ProcessUsage:

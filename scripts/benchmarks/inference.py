@@ -1,6 +1,7 @@
 """`fsr restore`, `fsr fuse-frames`, `fsr export` and the Python functions."""
 
 import io
+import logging
 import os
 import shutil
 import time
@@ -37,6 +38,7 @@ def time_command(context: Context, command: str, *arguments: object, suffix: str
     start_time = time.perf_counter()
     with Path(os.devnull).open("w") as sink, redirect_stdout(sink):
         status = main([command, *map(str, arguments), "-o", str(output), "--device", str(context.device)])
+    logging.getLogger("fsr").handlers.clear()  # They hold the closed sink.
     if status:
         raise RuntimeError(f"fsr {command} failed with status {status}.")
     return time.perf_counter() - start_time

@@ -8,6 +8,17 @@ from pathlib import Path
 
 
 @contextmanager
+def name_file_in_errors(path: Path, temporary_path: Path | None = None) -> Iterator[None]:
+    """Make an `OSError` name `path` if it names no file, as a failed write does, or names `temporary_path`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename in (None, str(temporary_path)):
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
 def write_atomically(path: Path, *, is_private: bool = False) -> Iterator[Path]:
     """Yield an empty sibling file with the suffix of `path`, and rename it to `path` if the block succeeds.
 
@@ -16,15 +27,12 @@ def write_atomically(path: Path, *, is_private: bool = False) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary_path = path.with_name(f".partial-{secrets.token_hex(4)}{path.suffix}")
     try:
-        temporary_path.touch(0o600 if is_private else 0o666, exist_ok=False)
-        yield temporary_path
-        with temporary_path.open("r+b") as file:
-            os.fsync(file.fileno())
-        temporary_path.replace(path)
-    except OSError as error:
-        if error.errno and error.filename in (None, str(temporary_path)):
-            error.filename = str(path)
-        raise
+        with name_file_in_errors(path, temporary_path):
+            temporary_path.touch(0o600 if is_private else 0o666, exist_ok=False)
+            yield temporary_path
+            with temporary_path.open("r+b") as file:
+                os.fsync(file.fileno())
+            temporary_path.replace(path)
     finally:
         temporary_path.unlink(missing_ok=True)
 

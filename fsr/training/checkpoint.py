@@ -86,6 +86,5 @@ class Checkpointing(pl.Callback):
             write_checkpoint(
                 self.path, Checkpoint(weights, self.metadata, module.schedule, self.selection, module.get_state())
             )
-            self.reporter.writer.flush()
             end_time = time.monotonic()
             self.due_time = end_time + max(self.interval_seconds, (end_time - start_time) / MAX_TIME_SHARE)

@@ -8,10 +8,10 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from fsr.errors import InputError
+from fsr.training.event_log import EventLog
 from fsr.training.lightning_module import RestorationModule
 
 REPORT_SECONDS = 2
@@ -20,8 +20,8 @@ REPORT_SECONDS = 2
 class ProgressReporter(pl.Callback):
     """Loss terms stay on the device between reports, so that a step never waits for the host."""
 
-    def __init__(self, module: RestorationModule, writer: SummaryWriter) -> None:
-        self.module, self.writer = module, writer
+    def __init__(self, module: RestorationModule, event_log: EventLog) -> None:
+        self.module, self.event_log = module, event_log
         self.pending: list[tuple[list[str], Tensor]] = []
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -56,8 +56,7 @@ class ProgressReporter(pl.Callback):
         scalars["train/learning_rate"] = module.optimizer.learning_rate.item()
         scalars["speed/images_per_second"] = image_rate
         scalars["speed/data_wait_share"] = module.batches.wait_seconds / seconds
-        for name, value in scalars.items():
-            self.writer.add_scalar(name, value, step)
+        self.event_log.add_scalars(scalars, step)
         self.bar.set_postfix_str(f"step {step}, loss {scalars['train/total']:.4f}, {image_rate:.0f} images/s", False)
         self.bar.n = module.schedule.progress
         self.bar.refresh()

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import pytorch_lightning as pl
 import torch
-from torch.utils.tensorboard import SummaryWriter
 
 from fsr.errors import InputError
 from fsr.evaluation.fitting import fit_restorer
@@ -19,6 +18,7 @@ from fsr.models.restoration_model import RestorationModel
 from fsr.training.checkpoint import Checkpoint, Checkpointing, read_checkpoint, write_checkpoint
 from fsr.training.clock import RunClock
 from fsr.training.components import create_components
+from fsr.training.event_log import EventLog
 from fsr.training.lightning_module import RestorationModule
 from fsr.training.progress import ProgressReporter
 from fsr.training.run_directory import RunDirectory
@@ -95,21 +95,19 @@ class TrainingRun:
         module.resumed_state = self.checkpoint.module_state if self.checkpoint else None
         clock = RunClock(module)
         self.trainer.callbacks = [clock]  # type: ignore[attr-defined]
-        with ExitStack() as stack:
-            if self.trainer.is_global_zero and self.directory:
-                writer = stack.enter_context(SummaryWriter(str(self.directory.path), purge_step=self.schedule.step + 1))
-                reporter = ProgressReporter(module, writer)
-                validation = Validation(
-                    reporter, components.dataset.get_split("validation"), self.validator, self.selection
-                )
-                saving = Checkpointing(reporter, self.directory.checkpoint_path, components.metadata, self.selection)
-                self.trainer.callbacks += [reporter, validation, saving]  # type: ignore[attr-defined]
-            logger.info(
-                "Training %s on %s: %s faces, %s%s.",
-                *(self.settings.model["name"], self.device, f"{len(self.faces):,}", self.schedule.describe_limits()),
-                f", from step {self.schedule.step:,}" if self.schedule.step else "",
+        if self.trainer.is_global_zero and self.directory:
+            reporter = ProgressReporter(module, EventLog(self.directory.path, self.schedule.step + 1))
+            validation = Validation(
+                reporter, components.dataset.get_split("validation"), self.validator, self.selection
             )
-            self.trainer.fit(module)
+            saving = Checkpointing(reporter, self.directory.checkpoint_path, components.metadata, self.selection)
+            self.trainer.callbacks += [reporter, validation, saving]  # type: ignore[attr-defined]
+        logger.info(
+            "Training %s on %s: %s faces, %s%s.",
+            *(self.settings.model["name"], self.device, f"{len(self.faces):,}", self.schedule.describe_limits()),
+            f", from step {self.schedule.step:,}" if self.schedule.step else "",
+        )
+        self.trainer.fit(module)
         return clock.signal_number if self.schedule.progress < 1 else 0
 
     def write_results(self) -> None:

@@ -47,7 +47,7 @@ def sample_evenly(count: int, max_count: int) -> list[int]:
 
 class Validation(pl.Callback):
     def __init__(self, reporter: ProgressReporter, faces: FaceSet, validator: Validator, selection: Selection) -> None:
-        self.reporter, self.module, self.writer = reporter, reporter.module, reporter.writer
+        self.reporter, self.module, self.event_log = reporter, reporter.module, reporter.event_log
         self.faces = faces.select_faces(sample_evenly(len(faces), MAX_LOSS_FACE_COUNT))
         self.validator, self.selection = validator, selection
 
@@ -78,9 +78,9 @@ class Validation(pl.Callback):
         lr, hr, *_ = self.read_batch(sample_evenly(len(self.faces), GRID_FACE_COUNT))
         size = (hr.shape[2], hr.shape[3])
         rows = torch.cat([F.interpolate(lr, size, mode="nearest"), resize_bicubic(lr, size), restorer(lr), hr], 2)
-        self.writer.add_image("validation/input_bicubic_output_original", torch.cat([*rows.clamp(0, 1)], 2), step)
-        for name, value in restorer.get_diagnostics(lr).items():
-            self.writer.add_scalar(f"model/{name}", value, step)
+        self.event_log.add_image("validation/input_bicubic_output_original", torch.cat([*rows.clamp(0, 1)], 2), step)
+        diagnostics = restorer.get_diagnostics(lr)
+        self.event_log.add_scalars({f"model/{name}": value for name, value in diagnostics.items()}, step)
 
     @torch.no_grad()
     def validate_weights(self) -> None:
@@ -90,8 +90,7 @@ class Validation(pl.Callback):
         scalars = {name: value for name, value in results.items() if isinstance(value, float)}
         self.log_examples(restorer, step)
         module.train()
-        for name, value in scalars.items():
-            self.writer.add_scalar(f"validation/{name}", value, step)
+        self.event_log.add_scalars({f"validation/{name}": value for name, value in scalars.items()}, step)
         with tqdm.external_write_mode():
             summary = ", ".join(text.format(scalars[name]) for name, text in SUMMARY_FORMATS.items() if name in scalars)
             logger.info("Step %d (%.0f%%), validation: %s", step, 100 * module.schedule.progress, summary)

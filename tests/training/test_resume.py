@@ -1,8 +1,11 @@
 import errno
 import os
+import resource
 import shlex
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -123,14 +126,20 @@ def test_programs_that_only_the_stored_config_names_are_not_loaded(run_fsr, fini
     assert "which are programs" in run_fsr("train", "resume_from=run").error_output
 
 
-def test_full_disk_is_reported_and_leaves_the_checkpoint_whole(run_fsr, finished_run, monkeypatch):
-    content, write_bytes = (finished_run / "last.ckpt").read_bytes(), Path.write_bytes
-
-    def write_until_full(path, data):
-        write_bytes(path, data[:10_000])
-        if len(data) > 10_000:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    monkeypatch.setattr(Path, "write_bytes", write_until_full)
-    assert "last.ckpt: No space left" in run_fsr("train", "resume_from=run", "trainer.max_steps=4").error_output
+@pytest.mark.parametrize(("max_file_size", "file_name"), [(2_000, "events.out.tfevents"), (60_000, "last.ckpt")])
+def test_failed_write_is_reported_in_one_line_and_leaves_the_checkpoint_whole(finished_run, max_file_size, file_name):
+    """A file size limit fails a write part-way, as a full disk does."""
+    content = (finished_run / "last.ckpt").read_bytes()
+    result = subprocess.run(
+        [sys.executable, "-B", "-m", "fsr", "train", "resume_from=run", "trainer.max_steps=4"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (max_file_size, max_file_size)),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 1
+    assert file_name in line
+    assert os.strerror(errno.EFBIG) in line
     assert (finished_run / "last.ckpt").read_bytes() == content
+    assert not list(finished_run.glob(".partial-*"))

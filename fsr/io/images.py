@@ -2,9 +2,11 @@
 
 import io
 import os
+import re
 import warnings
 from collections.abc import Collection
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pi_heif
@@ -19,6 +21,8 @@ IMAGE_SUFFIXES = frozenset(
     | {".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
 )
 MAX_PIXEL_COUNT = 250_000_000
+HEIF_HEADER_LENGTH = 2**16
+HEIF_ITEM_PATTERN = re.compile(rb"\0\0\0(.)infe(?:\x02.{7}|\x03.{9})", re.DOTALL)  # The item's type and names follow.
 
 pi_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # open_image applies MAX_PIXEL_COUNT instead.
@@ -57,10 +61,23 @@ def apply_orientation(image: Image.Image) -> None:
     ImageOps.exif_transpose(image, in_place=True)
 
 
+def check_heif_items(file: BinaryIO) -> None:
+    """Refuse a HEIF file whose item descriptions are not UTF-8, on which pi-heif crashes the process."""
+    if file.read(8)[4:] == b"ftyp":
+        header = file.read(HEIF_HEADER_LENGTH)
+        for match in HEIF_ITEM_PATTERN.finditer(header):
+            try:
+                header[match.end() : match.start() + ord(match[1])].decode()
+            except UnicodeDecodeError as error:
+                raise ValueError("its HEIF header is damaged") from error
+    file.seek(0)
+
+
 def open_image(path: Path) -> Image.Image:
     """Decode `path` in its own mode, with its EXIF orientation applied and the tag removed."""
     try:
         with path.open("rb") as file:
+            check_heif_items(file)
             image = Image.open(file)
             if image.width * image.height > MAX_PIXEL_COUNT:
                 raise ValueError(f"{image.width}×{image.height} pixels exceed the limit of {MAX_PIXEL_COUNT:,}")

@@ -64,6 +64,13 @@ def test_heic_is_upright():
     np.testing.assert_allclose(pixels[2, [2, 21]], [(40, 40, 200), (200, 40, 40)], atol=3)
 
 
+def test_heic_with_a_damaged_item_type_is_refused(tmp_path):
+    content = Path(__file__).with_name("rotated.heic").read_bytes()
+    (tmp_path / "photo.heic").write_bytes(content.replace(b"Exif", b"Ex\xfff", 1))
+    with pytest.raises(InputError, match=r"photo\.heic cannot be read: its HEIF header is damaged"):
+        open_image(tmp_path / "photo.heic")
+
+
 def test_a_tag_of_the_wrong_type_does_not_stop_rotation(tmp_path):
     entries = struct.pack(">HHII", 0x0110, 5, 1, 38) + struct.pack(">HHIH2x", 0x0112, 3, 1, 6)  # A rational as a name.
     exif = b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 2) + entries + struct.pack(">III", 0, 72, 1)

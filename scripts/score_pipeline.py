@@ -21,7 +21,7 @@ from fsr.data.dataset import FaceDataset
 from fsr.data.preprocessing import detect_landmarks
 from fsr.data.settings import DataSettings
 from fsr.devices import resolve_device
-from fsr.faces.alignment import compute_eye_distance, estimate_similarity, transform_points, warp_face
+from fsr.faces.alignment import compute_eye_distance, compute_scale, estimate_similarity, transform_points, warp_face
 from fsr.faces.cropping import crop_face
 from fsr.faces.landmarks_file import read_landmarks_file
 from fsr.inference.pipeline import DEFAULT_MODEL, Face, FacePipeline
@@ -128,7 +128,7 @@ class PipelineScorer:
                 psnr = compute_psnr(convert_to_scored_luma(convert_to_float(torch.stack(faces))), hr)
                 genuine = scores[torch.arange(len(batch)), labels]
                 results[name].append(torch.stack([100.0 * (scores.argmax(1) == labels), genuine, psnr], 1))
-        steps = [np.hypot(*estimate_similarity(reference, photo.landmarks)[:, 0]) for photo in probes]
+        steps = [compute_scale(estimate_similarity(reference, photo.landmarks)) for photo in probes]
         eye_distance = (
             self.pipeline.reference_eye_distance * np.median(steps) / factor
         )  # As the size limit measures it.

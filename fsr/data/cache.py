@@ -1,6 +1,5 @@
 """The face cache: immutable shards of rows, each renamed into place before the index file that lists it."""
 
-import hashlib
 import json
 import logging
 import math
@@ -21,6 +20,7 @@ from tqdm import tqdm
 from fsr.data.preprocessing import UNREADABLE, Preprocessor
 from fsr.data.sources import SourceImage
 from fsr.io.atomic_write import remove_partial_files, write_file
+from fsr.io.hashes import hash_values
 from fsr.paths import create_private_directory, get_cache_directory
 
 logger = logging.getLogger(__name__)
@@ -35,12 +35,8 @@ class CacheEntry(NamedTuple):
     content_hash: str
     is_grey: bool
     skip_reason: str | None
-    magnification: float = 1
+    magnification: float
     error_message: str | None = None
-
-
-def hash_values(*values: object) -> str:
-    return hashlib.sha256(repr(values).encode(errors="surrogateescape")).hexdigest()[:24]
 
 
 def compute_entry_key(source: SourceImage) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fsr.data.cache import FaceCache, hash_values
+from fsr.data.cache import FaceCache
 from fsr.data.face_set import FaceRecord, FaceSet
 from fsr.data.layout import FaceLayout
 from fsr.data.preprocessing import Preprocessor, detect_landmarks
@@ -19,6 +19,7 @@ from fsr.data.sources import SOURCES, Listing, SourceImage
 from fsr.data.splits import assign_splits
 from fsr.errors import InputError, check_choice
 from fsr.faces.alignment import get_reference_landmarks
+from fsr.io.hashes import hash_values
 from fsr.io.images import convert_to_pillow
 from fsr.ops.resize import Size, compute_input_size
 from fsr.paths import create_private_directory, get_cache_directory
@@ -40,6 +41,10 @@ class FaceDataset:
         is_paired = any(image.low_resolution_path for image in self.listing.images)
         self.layout = FaceLayout(image_size, compute_input_size(image_size, scale) if is_paired else None)
         self.skipped_counts: Counter[str] = Counter()
+
+    def check_degradation(self, name: str) -> None:
+        if self.layout.low_resolution_size and name != "bicubic":
+            raise InputError(f"data=paired has real inputs, so degradation={name} has no use. Remove it.")
 
     def prepare_faces(self, listing: Listing, max_magnification: float = math.inf) -> tuple[FaceSet, list[SourceImage]]:
         """Return the usable faces of `listing` and their sources. Log what was skipped, and why."""
@@ -93,16 +98,23 @@ class FaceDataset:
         )
 
     def get_split(self, split: str) -> FaceSet:
-        """Return the `train`, `validation` or `test` faces. A test split that the source defines is prepared alone."""
+        """Return the `train`, `validation`, `test` or `all` faces. A source's own test split is prepared alone."""
+        if split == "all":
+            return self.all_faces
         images = [image for image in self.listing.images if image.split == "test"]
         if split == "test" and images and "_prepared" not in vars(self):
             return self.prepare_faces(
                 Listing(self.listing.root, images, self.listing.has_identities), MAX_MAGNIFICATION
             )[0]
-        faces = self.all_faces.select_faces(index for index, name in enumerate(self.splits) if name == split)
-        return self.drop_poor_faces(faces) if split == "train" else faces
+        return self._training_faces if split == "train" else self.select_split(split)
 
-    def drop_poor_faces(self, faces: FaceSet) -> FaceSet:
+    def select_split(self, split: str) -> FaceSet:
+        return self.all_faces.select_faces(index for index, name in enumerate(self.splits) if name == split)
+
+    @cached_property
+    def _training_faces(self) -> FaceSet:
+        """The training split, without the faces under `min_quality_score`."""
+        faces = self.select_split("train")
         if (min_score := self.settings.min_quality_score) is None:
             return faces
         model = QualityModel(self.reference_landmarks).to(self.device)
@@ -141,3 +153,4 @@ class FaceDataset:
                 )
         self.all_faces = self.all_faces.select_faces(index_of_face[row[0], row[3]] for row in manifest)
         self.splits = [row[2] for row in manifest]
+        vars(self).pop("_training_faces", None)

@@ -12,7 +12,7 @@ from PIL import Image
 from fsr.data.layout import FaceLayout
 from fsr.data.sources import SourceImage
 from fsr.errors import InputError
-from fsr.faces.alignment import crop_center, estimate_similarity, get_reference_landmarks, warp_face
+from fsr.faces.alignment import compute_scale, crop_center, estimate_similarity, get_reference_landmarks, warp_face
 from fsr.io.hashes import compute_content_hash
 from fsr.io.images import read_rgb_image
 
@@ -92,7 +92,7 @@ class Preprocessor:
             return
         else:
             reference = get_reference_landmarks(layout.image_size) + margin
-            face.magnification = float(np.hypot(*estimate_similarity(landmarks, reference)[:, 0]))
+            face.magnification = compute_scale(estimate_similarity(landmarks, reference))
             canvas = np.asarray(warp_face(image, landmarks, reference, layout.canvas_size))
         parts = [canvas.ravel()]
         if source.low_resolution_path:

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from fsr.errors import InputError
 from fsr.registry import Fraction
+
+Scale = Annotated[int, Field(ge=1, le=16)]
+ImageLength = Annotated[int, Field(ge=16, le=2048)]
 
 
 @dataclass(frozen=True, kw_only=True)

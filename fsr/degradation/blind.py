@@ -13,7 +13,7 @@ from fsr.degradation.realistic import JpegQuality
 from fsr.degradation.sampling import Parameters, sample_mask, sample_uniform
 from fsr.degradation.sensor import Sensor
 from fsr.errors import InputError
-from fsr.ops.resize import KERNELS, Size
+from fsr.ops.resize import KERNELS, Size, apply_resampling_kernel
 from fsr.ops.warp import build_similarity, invert_affine, warp_affine
 from fsr.registry import Fraction
 
@@ -83,21 +83,10 @@ class BlindDegradation(Degradation):
             parameters[name] = parameters[name] * is_degraded.view(-1, *[1] * (parameters[name].ndim - 1))
         return parameters
 
-    def apply_resampling_kernel(self, hr: Tensor, scale: Tensor, kernel_index: Tensor) -> Tensor:
-        """Low-pass filter each image with its resampling kernel, `scale` pixels wide, without decimating."""
-        matrices = []
-        for length in self.image_size:
-            offsets = torch.arange(1 - length, length, device=hr.device) / scale[:, None]
-            profiles = torch.stack([kernel(offsets) for kernel in KERNELS.values()], 1)
-            profiles = profiles.take_along_dim(kernel_index[:, None, None], 1)
-            matrix = profiles.unfold(2, length, 1).flip(2)  # Toeplitz: (B, 1, length, length)
-            matrices.append(matrix / matrix.sum(3, keepdim=True))
-        return matrices[0] @ hr @ matrices[1].mT
-
     def forward(self, hr: Tensor, parameters: Parameters) -> Tensor:
         scale = parameters["scale"]
         blurred = convolve_images(hr, self.blur.build_kernels(parameters, scale[:, None]))
-        blurred = self.apply_resampling_kernel(blurred, scale, parameters["kernel_index"])
+        blurred = apply_resampling_kernel(blurred, scale, parameters["kernel_index"])
         shift = parameters["grid_shift"] * scale[:, None]
         grid = build_similarity(scale, parameters["grid_angle"], shift, self.image_size, self.sensor_size)
         captured = self.sensor(warp_affine(blurred, grid, self.sensor_size), parameters)

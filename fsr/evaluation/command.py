@@ -59,8 +59,7 @@ def check_settings(dataset: FaceDataset, settings: EvaluationSettings, condition
         layout.low_resolution_size or dataset.settings.probe_directory
     ):
         raise InputError("A sweep degrades originals, but these inputs are real images. Remove the sweep settings.")
-    if layout.low_resolution_size and (name := settings.degradation["name"]) != "bicubic":
-        raise InputError(f"data=paired has real inputs, so degradation={name} has no use. Remove it.")
+    dataset.check_degradation(settings.degradation["name"])
 
 
 def create_recognizers(

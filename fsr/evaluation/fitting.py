@@ -45,7 +45,7 @@ def fit_recognizers(
     recognizers: Iterable[Recognizer], dataset: FaceDataset, *, seed: int, device: torch.device
 ) -> frozenset[str]:
     """Fit the recognizers that override `fit`. Return the content hashes of the images that they saw."""
-    if not (unfitted := [recognizer for recognizer in recognizers if type(recognizer).fit is not Recognizer.fit]):
+    if not (unfitted := [recognizer for recognizer in recognizers if recognizer.needs_fitting]):
         return frozenset()
     faces = dataset.get_split("train")
 

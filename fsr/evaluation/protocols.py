@@ -168,7 +168,7 @@ def create_protocols(dataset: FaceDataset, split: str, training_image_hashes: fr
             name: open_directory(dataset, root, dataset.layout).all_faces for name, root in settings.test_roots.items()
         }
     else:
-        face_sets = {split: dataset.all_faces if split == "all" else dataset.get_split(split)}
+        face_sets = {split: dataset.get_split(split)}
     return [
         create_split_protocol(name, faces, training_image_hashes, settings.max_probes_per_subject)
         for name, faces in face_sets.items()

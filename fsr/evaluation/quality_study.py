@@ -39,8 +39,7 @@ MAX_PROBES_PER_SUBJECT = 10
 
 def create_study_protocol(dataset: FaceDataset, split: str, training_image_hashes: frozenset[str]) -> Protocol:
     """Only subjects that have probes are enrolled."""
-    faces = dataset.all_faces if split == "all" else dataset.get_split(split)
-    faces = faces.exclude_seen_subjects(training_image_hashes)[0]
+    faces = dataset.get_split(split).exclude_seen_subjects(training_image_hashes)[0]
     mated_count = int((faces.subject_indices.bincount() > 1).sum())
     if mated_count < 2:
         raise InputError(

@@ -6,13 +6,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from fsr.data.settings import DataSettings
+from fsr.data.settings import DataSettings, ImageLength, Scale
 from fsr.degradation.base import Degradation
 from fsr.errors import InputError
 from fsr.registry import create_validated
-
-Scale = Annotated[int, Field(ge=1, le=16)]
-ImageLength = Annotated[int, Field(ge=16, le=2048)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fsr.data.cache import hash_values
 from fsr.data.dataset import FaceDataset
 from fsr.evaluation.candidates import BICUBIC, HIGH_RESOLUTION, Candidate
 from fsr.evaluation.evaluator import Evaluator, RecognitionScores, RowScores
 from fsr.evaluation.inputs import Inputs
 from fsr.io.atomic_write import write_file
+from fsr.io.hashes import hash_values
 from fsr.metrics.biometric import FAR_OF_METRIC, convert_to_optional
 from fsr.metrics.bootstrap import compute_interval, compute_mean, sample_bootstrap_weights
 

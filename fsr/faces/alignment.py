@@ -30,6 +30,11 @@ def transform_points(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     return points @ matrix[:, :2].T + matrix[:, 2]
 
 
+def compute_scale(matrix: np.ndarray) -> float:
+    """Return the factor by which the (2, 3) similarity `matrix` multiplies lengths."""
+    return float(np.hypot(*matrix[:, 0]))
+
+
 def compute_eye_distance(landmarks: np.ndarray) -> float:
     return float(np.linalg.norm(landmarks[0] - landmarks[1]))
 
@@ -43,7 +48,7 @@ def compute_alignment_error(landmarks: np.ndarray) -> float:
 def warp_face(image: Image.Image, landmarks: np.ndarray, reference_landmarks: np.ndarray, size: Size) -> Image.Image:
     """Warp `image` so that `landmarks` fall on `reference_landmarks`. What lies outside the image is black."""
     matrix = estimate_similarity(reference_landmarks + 0.5, landmarks + 0.5)  # Pillow's pixel centres are at +0.5.
-    if (factor := int(np.hypot(*matrix[:, 0]))) > 1:  # An affine warp does not antialias.
+    if (factor := int(compute_scale(matrix))) > 1:  # An affine warp does not antialias.
         corners = transform_points(matrix, np.array([[0, 0], [size[1], 0], [0, size[0]], size[::-1]])) // factor
         start = np.clip((corners.min(0) - 2) * factor, 0, np.array(image.size) - 1)
         end = np.clip((corners.max(0) + 3) * factor, start + 1, image.size)

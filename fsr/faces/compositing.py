@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image
 
-from fsr.faces.alignment import transform_points
+from fsr.faces.alignment import compute_scale, transform_points
 
 FEATHER_WIDTH = 0.25  # As a fraction of the crop's half side.
 
@@ -32,7 +32,7 @@ def paste_face(
     width, height = (np.ceil(corners.max(0)).clip(0, canvas.size).astype(int) - start).tolist()
     if width == 0 or height == 0:
         return
-    if (step := np.hypot(*to_canvas[:, 0])) < 1:  # An affine warp does not antialias.
+    if (step := compute_scale(to_canvas)) < 1:  # An affine warp does not antialias.
         reduced = face.resize([max(2, round(step * length)) for length in face.size], Image.Resampling.LANCZOS)
         to_canvas[:, :2] *= np.divide(face.size, reduced.size)
         face = reduced

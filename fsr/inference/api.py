@@ -14,7 +14,6 @@ from fsr.devices import CPU, resolve_device
 from fsr.errors import InputError
 from fsr.faces.alignment import compute_eye_distance, get_reference_landmarks, warp_face
 from fsr.faces.detections import Detections, create_detections
-from fsr.inference.images import convert_layers_to_tensor
 from fsr.inference.pipeline import DEFAULT_MODEL, FacePipeline, get_detector
 from fsr.inference.rendering import check_upscale_factor, composite_faces
 from fsr.io.image_writing import LayeredImage, split_layers
@@ -94,7 +93,7 @@ def detect_central_face(layers: LayeredImage, device: torch.device) -> Detection
     detector = get_detector(device)
     (face,) = find_central_faces(detector.mtcnn, [layers.color.convert("RGB")])
     if face is None or compute_eye_distance(face.landmarks[0]) < MIN_THUMBNAIL_EYE_DISTANCE:
-        face = detector.detect_central_face(convert_layers_to_tensor(layers)) or face
+        face = detector.detect_central_face(layers.convert_to_tensor()) or face
     if face is None:
         raise InputError(f"No face was found in the {layers.color.width}×{layers.color.height} image. Give landmarks=.")
     return face
@@ -140,7 +139,7 @@ def restore_image(
         model = (load_pretrained_model if model in PRETRAINED_MODELS else load_model)(model, resolve_device(device))
     model_device = next((tensor.device for tensor in (*model.parameters(), *model.buffers())), CPU)
     pipeline = FacePipeline(model, model_device, max_eye_distance=max_eye_distance)
-    images = [convert_layers_to_tensor(layers)]
+    images = [layers.convert_to_tensor()]
     if landmarks is None:
         (faces,) = pipeline.process_images(images)
     else:

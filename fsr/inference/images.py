@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from fsr.errors import InputError
 from fsr.faces.detections import Detections
@@ -23,7 +22,7 @@ from fsr.inference.rendering import (
     write_crop,
 )
 from fsr.io.image_writing import LayeredImage, split_layers, write_image
-from fsr.io.images import convert_to_tensor, open_image
+from fsr.io.images import open_image
 
 MAX_BATCH_IMAGE_COUNT = 128
 MAX_BATCH_PIXEL_COUNT = 7_000_000
@@ -32,10 +31,6 @@ MAX_BATCH_PIXEL_COUNT = 7_000_000
 class LoadedImage(NamedTuple):
     job: Job
     layers: LayeredImage
-
-
-def convert_layers_to_tensor(layers: LayeredImage) -> Tensor:
-    return convert_to_tensor(layers.color if layers.color.mode == "RGB" else layers.color.convert("RGB"))
 
 
 @dataclass
@@ -79,7 +74,7 @@ class ImageRestorer:
             raise InputError(f"{path} cannot be read: {error}") from error
 
     def find_and_restore_faces(self, batch: Sequence[LoadedImage]) -> list[list[Face]]:
-        images = [convert_layers_to_tensor(image.layers) for image in batch]
+        images = [image.layers.convert_to_tensor() for image in batch]
         if self.upscale_factor is None:
             return [[face] for face in self.pipeline.restore_aligned(images)]
         if self.user_detections is None:

@@ -12,7 +12,13 @@ from torch import Tensor
 
 from fsr.errors import InputError
 from fsr.export.deployed_model import DeployedModel
-from fsr.faces.alignment import compute_alignment_error, compute_eye_distance, estimate_similarity, transform_points
+from fsr.faces.alignment import (
+    compute_alignment_error,
+    compute_eye_distance,
+    compute_scale,
+    estimate_similarity,
+    transform_points,
+)
 from fsr.faces.cropping import crop_face
 from fsr.faces.detections import MIN_CONFIDENCE, MIN_EYE_DISTANCE, Detections, create_detections
 from fsr.models.restoration_model import RestorationModel
@@ -121,9 +127,7 @@ class FacePipeline:
             detections.boxes, detections.landmarks, detections.confidences.tolist(), strict=True
         ):
             matrix = estimate_similarity(self.reference_landmarks, landmarks)
-            face = Face(
-                box, landmarks, confidence, matrix, self.reference_eye_distance * float(np.hypot(*matrix[:, 0]))
-            )
+            face = Face(box, landmarks, confidence, matrix, self.reference_eye_distance * compute_scale(matrix))
             x, y = landmarks.mean(0)
             is_inside = 0 <= x < image.shape[2] and 0 <= y < image.shape[1]
             if confidence < self.min_confidence and not is_tracked:

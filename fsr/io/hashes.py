@@ -14,3 +14,7 @@ def compute_sha256(path: Path) -> str:
 def compute_content_hash(content: bytes) -> str:
     """Return the short hash by which a model file identifies a training image."""
     return hashlib.sha256(content).hexdigest()[: 2 * CONTENT_HASH_BYTES]
+
+
+def hash_values(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode(errors="surrogateescape")).hexdigest()[:24]

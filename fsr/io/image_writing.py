@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 from PIL import Image
+from torch import Tensor
 
 from fsr.errors import InputError
 from fsr.io.atomic_write import write_atomically
-from fsr.io.images import IMAGE_SUFFIXES, convert_to_rgb
+from fsr.io.images import IMAGE_SUFFIXES, convert_to_rgb, convert_to_tensor
 
 WRITABLE_IMAGE_SUFFIXES = IMAGE_SUFFIXES - {".heic", ".heif"}
 MAX_WEBP_SIDE = 16383
@@ -36,6 +37,10 @@ class LayeredImage:
         """Return a bicubically resampled copy of (width, height) `size`."""
         alpha = self.alpha.resize(size, Image.Resampling.BICUBIC) if self.alpha else None
         return type(self)(self.color.resize(size, Image.Resampling.BICUBIC), alpha, self.icc_profile)
+
+    def convert_to_tensor(self) -> Tensor:
+        """Return the colours as (3, H, W) uint8 RGB."""
+        return convert_to_tensor(convert_to_rgb(self.color))
 
     def merge_layers(self) -> Image.Image:
         image = self.color

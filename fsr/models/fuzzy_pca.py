@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from fsr.errors import InputError
+from fsr.io.torchscript import export_method
 from fsr.models.base import ExampleBatch
 from fsr.models.luma import Float32Restorer
 from fsr.ops.color import compute_luma
@@ -128,7 +129,7 @@ class FuzzyPca(Float32Restorer):
             visibility = ((self.ramp_ratio - mean_errors / threshold) / (self.ramp_ratio - 1)).clamp(0, 1)
         return self.refine_coefficients(coefficients, centered, visibility), self.upsample_mask(1 - visibility)
 
-    @torch.jit.export
+    @export_method
     def estimate_mask(self, lr: Tensor) -> Tensor:
         """Return (B, 1, H, W) in [0, 1]: the degree to which each pixel is occluded."""
         return self.analyze_faces(self.upsample(lr))[1].clamp(0, 1)

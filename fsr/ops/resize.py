@@ -53,6 +53,18 @@ def compute_resize_matrix(
     return (matrix / matrix.sum(1, keepdim=True)).float()
 
 
+def apply_resampling_kernel(images: Tensor, scale: Tensor, kernel_index: Tensor) -> Tensor:
+    """Low-pass filter each image with its entry of `KERNELS`, `scale` (B,) pixels wide, without decimating."""
+    matrices = []
+    for length in images.shape[2:]:
+        offsets = torch.arange(1 - length, length, device=images.device) / scale[:, None]
+        profiles = torch.stack([kernel(offsets) for kernel in KERNELS.values()], 1)
+        profiles = profiles.take_along_dim(kernel_index[:, None, None], 1)
+        matrix = profiles.unfold(2, length, 1).flip(2)  # Toeplitz: (B, 1, length, length)
+        matrices.append(matrix / matrix.sum(3, keepdim=True))
+    return matrices[0] @ images @ matrices[1].mT
+
+
 class Resize(nn.Module):
     """Resamples between two fixed sizes. The default equals `resize_bicubic`, and exports to every format."""
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fsr.faces.alignment import ARCFACE_LANDMARKS, estimate_similarity
+from fsr.faces.alignment import ARCFACE_LANDMARKS, compute_scale, estimate_similarity
 from fsr.ops.resize import Size
 from fsr.ops.warp import compose_affine, warp_affine
 from fsr.serialization import RecognizerIdentity
@@ -35,7 +35,7 @@ class Recognizer(nn.Module):
         super().__init__()
         self.identity = identity
         matrix = estimate_similarity(ARCFACE_LANDMARKS, reference_landmarks)
-        self.pooling_factor = max(1, int(np.hypot(*matrix[:, 0]) + 1e-6))  # A warp does not antialias.
+        self.pooling_factor = max(1, int(compute_scale(matrix) + 1e-6))  # A warp does not antialias.
         matrix[:, 2] -= (self.pooling_factor - 1) / 2
         self.register_buffer("face_matrix", torch.tensor(matrix[None] / self.pooling_factor).float(), persistent=False)
         self.register_buffer("crop_matrix", torch.tensor([self.crop_to_arcface]).float(), persistent=False)
@@ -48,6 +48,10 @@ class Recognizer(nn.Module):
 
     def fit(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
         """Learn from (faces, subject_indices) batches of training subjects. Most recognizers need nothing."""
+
+    @property
+    def needs_fitting(self) -> bool:
+        return type(self).fit is not Recognizer.fit
 
     def prepare_gradients(self) -> None:
         """Called once, on the CPU, before the recognizer enters a loss."""

@@ -89,11 +89,7 @@ def create_components(settings: TrainingSettings, device: torch.device, checkpoi
     degradation = DEGRADATIONS.create_instance(settings.degradation, scale=settings.scale, image_size=image_size)
     augmentation = create_validated(Augmentation, settings.augmentation | {"image_size": image_size}, "augmentation.")
     dataset = FaceDataset(settings.data, image_size=image_size, scale=settings.scale, device=device)
-    is_paired = dataset.layout.low_resolution_size is not None
-    if is_paired and settings.degradation["name"] != "bicubic":
-        raise InputError(
-            f"data=paired has real inputs, so degradation={settings.degradation['name']} has no use. Remove it."
-        )
+    dataset.check_degradation(settings.degradation["name"])
 
     torch.manual_seed(settings.seed % 2**63)
     if checkpoint:
@@ -107,7 +103,7 @@ def create_components(settings: TrainingSettings, device: torch.device, checkpoi
             scale=degradation.scale,
             image_size=image_size,
             reference_landmarks=dataset.reference_landmarks.tolist(),
-            degradation={"name": "paired"} if is_paired else settings.degradation,
+            degradation={"name": "paired"} if dataset.layout.low_resolution_size else settings.degradation,
         )
         restorer = create_restorer(metadata)
         if settings.initial_weights:

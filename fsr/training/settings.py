@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from fsr.data.settings import DataSettings
+from fsr.data.settings import DataSettings, ImageLength, Scale
 from fsr.errors import InputError
 from fsr.losses.objective import LossSettings
 from fsr.models.loading import resolve_model_path
@@ -17,7 +17,6 @@ from fsr.serialization import read_model_file
 
 SCRATCH_DEFAULTS = {"learning_rate": 3e-3, "identity_start": 0.5}
 FINE_TUNING_DEFAULTS = {"learning_rate": 3e-4, "identity_start": 0.0}
-ImageLength = Annotated[int, Field(ge=16, le=2048)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +58,7 @@ class TrainerSettings:
 class TrainingSettings:
     model: dict[str, Any]
     data: DataSettings
-    scale: Annotated[int, Field(ge=1, le=16)]
+    scale: Scale
     image_size: ImageLength | tuple[ImageLength, ImageLength]
     degradation: dict[str, Any]
     augmentation: dict[str, Any]

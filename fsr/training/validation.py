@@ -80,7 +80,7 @@ class Validation(pl.Callback):
         rows = torch.cat([F.interpolate(lr, size, mode="nearest"), resize_bicubic(lr, size), restorer(lr), hr], 2)
         self.event_log.add_image("validation/input_bicubic_output_original", torch.cat([*rows.clamp(0, 1)], 2), step)
         diagnostics = restorer.get_diagnostics(lr)
-        self.event_log.add_scalars({f"model/{name}": value for name, value in diagnostics.items()}, step)
+        self.event_log.add_scalars({f"model/{name}": value.item() for name, value in diagnostics.items()}, step)
 
     @torch.no_grad()
     def validate_weights(self) -> None:

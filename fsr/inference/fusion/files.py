@@ -20,7 +20,6 @@ from fsr.inference.fusion.stacks import (
     stack_crops,
     stack_patches,
 )
-from fsr.inference.images import convert_layers_to_tensor
 from fsr.inference.pipeline import FacePipeline
 from fsr.inference.rendering import convert_crop
 from fsr.io.image_writing import LayeredImage, split_layers, write_image
@@ -78,7 +77,7 @@ class FrameFuser:
                     f"{path} would give a result over {MAX_RESULT_SIDE} pixels a side. "
                     "Crop the frames to the face, or lower --upscale-factor."
                 )
-            crops.append(convert_layers_to_tensor(layers))
+            crops.append(layers.convert_to_tensor())
             if crops[-1].shape != crops[0].shape:
                 raise InputError(f"{path} differs in size from {paths[0]}. Crop every frame to one size.")
         reference_index = choose_reference_crop(crops)
@@ -90,7 +89,7 @@ class FrameFuser:
         collector = self.create_collector()
         patches: list[FacePatch] = []
         for index, path in enumerate(paths):
-            if patch := collector.find_central_patch(convert_layers_to_tensor(split_layers(open_image(path))), index):
+            if patch := collector.find_central_patch(split_layers(open_image(path)).convert_to_tensor(), index):
                 patches.append(patch)
             else:
                 logger.info("Left out %s: no face was found.", path)

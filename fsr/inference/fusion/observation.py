@@ -6,9 +6,8 @@ import torch
 from kornia.geometry.transform import remap
 from torch import Tensor
 
-from fsr.degradation.blind import BlindDegradation
 from fsr.degradation.blur import build_blur_kernels, convolve_images
-from fsr.ops.resize import Size
+from fsr.ops.resize import Size, apply_resampling_kernel
 
 
 def sample_image(image: Tensor, positions: Tensor) -> Tensor:
@@ -28,7 +27,6 @@ class Optics:
 
     def __init__(self, size: Size, scale: float, blur_sigma: float, device: torch.device) -> None:
         self.size, self.scale = size, scale
-        self.degradation = BlindDegradation(scale=1, image_size=size)
         self.kernel_arguments = torch.tensor([scale], device=device), torch.tensor([0], device=device)
         self.blur_kernel = None
         if sigma := blur_sigma * scale:
@@ -37,7 +35,7 @@ class Optics:
 
     def filter_image(self, image: Tensor) -> Tensor:
         blurred = image if self.blur_kernel is None else convolve_images(image, self.blur_kernel)
-        return self.degradation.apply_resampling_kernel(blurred, *self.kernel_arguments)
+        return apply_resampling_kernel(blurred, *self.kernel_arguments)
 
 
 class ObservationModel:

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fsr.faces.alignment import estimate_similarity
+from fsr.faces.alignment import compute_scale, estimate_similarity
 from fsr.faces.cropping import compute_footprint, crop_face
 from fsr.faces.tracking import FaceTracker
 from fsr.inference.fusion.reconstruction import MARGIN, OUTLIER_FACTOR, FrameStack
@@ -97,7 +97,7 @@ class PatchCollector:
     def cut_patch(self, image: Tensor, landmarks: np.ndarray, index: int) -> FacePatch:
         matrix = estimate_similarity(self.reference_landmarks, landmarks)
         quality_score = float(self.quality_model(crop_face(image, matrix.tolist(), self.size).to(self.device)))
-        factor = max(1, math.ceil(np.hypot(*matrix[:, 0]) - 0.1))  # Pixels finer than the result's would alias.
+        factor = max(1, math.ceil(compute_scale(matrix) - 0.1))  # Pixels finer than the result's would alias.
         for axis in range(2):
             low, high = compute_footprint(matrix.tolist(), self.size, axis)
             length = image.shape[2 - axis]

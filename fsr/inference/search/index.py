@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from fsr.data.cache import hash_values
 from fsr.errors import InputError
 from fsr.faces.detections import MIN_EYE_DISTANCE
 from fsr.inference.pipeline import FacePipeline
@@ -18,12 +17,11 @@ from fsr.inference.search.thresholds import Threshold, calibrate_threshold, read
 from fsr.inference.search.time_window import read_capture_time
 from fsr.inference.search.tracks import FaceEmbedder, Track, link_segments
 from fsr.io.atomic_write import write_file
-from fsr.io.hashes import compute_sha256
+from fsr.io.hashes import compute_sha256, hash_values
 from fsr.io.images import convert_to_tensor, read_rgb_image
 from fsr.io.input_files import InputFile
 from fsr.io.video import VideoReader
 from fsr.models.loading import load_model, resolve_model_path
-from fsr.recognition.base import Recognizer
 from fsr.recognition.registry import create_recognizer
 
 MAX_EYE_DISTANCE = 10  # The largest face to restore, for weights that have no shipped defaults.
@@ -53,7 +51,7 @@ class SearchModels:
         framing = (pipeline.image_size, pipeline.reference_landmarks) if pipeline else ()
         self.finder = SegmentFinder(device, min_eye_distance, *framing)
         self.recognizer = create_recognizer(recognizer_name, self.finder.reference_landmarks, "--recognizer").to(device)
-        if type(self.recognizer).fit is not Recognizer.fit:
+        if self.recognizer.needs_fitting:
             raise InputError(f"--recognizer {recognizer_name} must be fitted on training subjects. Use another one.")
         identity, model_hash = self.recognizer.identity, pipeline and compute_sha256(resolve_model_path(model))
         self.weights_key = hash_values(identity.name, identity.weights_sha256, model_hash)

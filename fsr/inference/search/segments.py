@@ -15,13 +15,14 @@ from fsr.errors import InputError
 from fsr.faces.alignment import (
     compute_alignment_error,
     compute_eye_distance,
+    compute_scale,
     estimate_similarity,
     get_reference_landmarks,
 )
 from fsr.faces.cropping import crop_face
 from fsr.faces.detections import MIN_CONFIDENCE, MIN_EYE_DISTANCE, Detections
 from fsr.faces.tracking import FaceTracker
-from fsr.inference.pipeline import MAX_ALIGNMENT_ERROR
+from fsr.inference.pipeline import MAX_ALIGNMENT_ERROR, get_detector
 from fsr.io.video import VideoReader
 from fsr.ops.color import convert_to_uint8
 from fsr.ops.resize import Size
@@ -69,11 +70,9 @@ class SegmentFinder:
             get_reference_landmarks(image_size) if reference_landmarks is None else reference_landmarks
         )
 
-    @cached_property
+    @property
     def detector(self) -> "FaceDetector":
-        from fsr.faces.detector import FaceDetector  # Importing torchvision takes seconds.
-
-        return FaceDetector(self.device, self.min_eye_distance)
+        return get_detector(self.device, self.min_eye_distance)
 
     @cached_property
     def quality_model(self) -> QualityModel:
@@ -92,7 +91,7 @@ class SegmentFinder:
             crops = torch.cat([crop_face(image, matrix.tolist(), self.image_size) for matrix in matrices.values()])
             scores = self.quality_model(crops.to(self.device)).tolist()
             for (index, matrix), crop, score in zip(matrices.items(), crops, scores, strict=True):
-                eye_distance = reference_eye_distance * float(np.hypot(*matrix[:, 0]))
+                eye_distance = reference_eye_distance * compute_scale(matrix)
                 box = detections.boxes[index].tolist()
                 observations[index] = Observation(time, box, eye_distance, score, convert_to_uint8(crop))
         return observations

@@ -15,6 +15,7 @@ from fsr.cli.config import PATH_KEY_PATTERN, compose_config, quote_paths
 from fsr.errors import InputError
 from fsr.io.output_directory import create_output_directory
 from fsr.io.tables import write_table
+from fsr.reporting.tables import Table, format_text_table
 
 logger = logging.getLogger(__name__)
 
@@ -58,14 +59,10 @@ def run_sweep(overrides: Sequence[str], config_directory: Path | None) -> int:
         rows.append([index, label, "failed" if status else "finished", *map(results.get, METRIC_NAMES)])
     header = ["run", "overrides", "status", *METRIC_NAMES]
     write_table(root / "sweep.csv", header, rows)
-    logger.info("\n%s\n\nWrote %s", format_columns([header, *rows]), root / "sweep.csv")
+    table = Table(header, [list(map(format_cell, row)) for row in rows], text_column_count=3)
+    logger.info("\n%s\n\nWrote %s", format_text_table(table), root / "sweep.csv")
     return int(any(row[2] == "failed" for row in rows))
 
 
-def format_columns(rows: Sequence[Sequence[object]]) -> str:
-    cells = [
-        ["-" if cell is None else f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row]
-        for row in rows
-    ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+def format_cell(cell: object) -> str:
+    return "–" if cell is None else f"{cell:.4g}" if isinstance(cell, float) else str(cell)

@@ -26,8 +26,3 @@ def compute_luma(images: Tensor) -> Tensor:
 def compute_studio_luma(images: Tensor) -> Tensor:
     """Return the luma that super-resolution papers score: black is 16/255 and white is 235/255."""
     return (16 + 219 * compute_luma(images)) / 255
-
-
-def replace_luma(images: Tensor, luma: Tensor) -> Tensor:
-    """Return `images` with their chroma unchanged and the full-range `luma`, (B, 1, H, W)."""
-    return images + (luma - compute_luma(images))

@@ -15,6 +15,7 @@ from fsr.training.settings import TrainerSettings
 IRRELEVANT_WARNINGS = (
     r".*module\(s\) in eval mode",  # The recognizers are frozen.
     r".*LeafSpec",
+    r"`broadcast_buffers` is deprecated",  # torch 2.11 lacks its replacement.
     r".*GPU available but not used",
     r".*The `srun` command is available",
 )

@@ -50,7 +50,8 @@ def test_two_ranks_train_then_two_nodes_resume_and_validate_like_one_rank(
         "monitor=last",
     )
     train = [sys.executable, "-m", "fsr", "train"]
-    subprocess.run([*train, *overrides, "plugins=[recorder]", "trainer.devices=2", "trainer.max_steps=2"], check=True)
+    command = [*train, *overrides, "plugins=[recorder]", "trainer.devices=2", "trainer.max_steps=2"]
+    assert ".py:" not in subprocess.run(command, check=True, capture_output=True, text=True).stderr  # No warning.
     (directory,) = (tmp_path / "outputs").iterdir()
 
     first, second = (torch.load(tmp_path / f"rank{rank}.pt") for rank in range(2))

@@ -16,9 +16,15 @@ def compute_charbonnier_loss(sr: Tensor, hr: Tensor) -> Tensor:
     return ((sr - hr).square() + CHARBONNIER_EPSILON**2).sqrt().mean()
 
 
+def compute_rmse_loss(sr: Tensor, hr: Tensor) -> Tensor:
+    """Return the mean of each image's root mean squared error, whose logarithm is that image's PSNR."""
+    return ((sr - hr).square().mean((1, 2, 3)) + CHARBONNIER_EPSILON**2).sqrt().mean()
+
+
 PIXEL_FUNCTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "l1": F.l1_loss,
     "mse": F.mse_loss,
+    "rmse": compute_rmse_loss,
     "charbonnier": compute_charbonnier_loss,
 }
 

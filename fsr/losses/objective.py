@@ -18,7 +18,7 @@ from fsr.registry import Fraction
 
 @dataclass(frozen=True, kw_only=True)
 class LossSettings:
-    pixel_function: Literal["l1", "mse", "charbonnier"] = "l1"
+    pixel_function: Literal["l1", "mse", "rmse", "charbonnier"] = "l1"
     pixel_weight: NonNegativeFloat = 1.0
     ssim_weight: NonNegativeFloat = 0.0
     embedding_weight: NonNegativeFloat = 0.0

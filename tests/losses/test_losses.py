@@ -32,6 +32,14 @@ def test_pixel_functions(name, expected):
     assert terms["total"].item() == pytest.approx(expected, abs=2e-7)
 
 
+def test_rmse_is_the_mean_of_each_image_root_and_has_a_gradient_at_zero():
+    sr = torch.tensor([[0.1, -0.7], [0, 0]]).view(2, 1, 1, 2).requires_grad_()
+    loss = Objective(LossSettings(pixel_function="rmse"), [])(sr, create_batch(torch.zeros_like(sr)))["total"]
+    loss.backward()
+    assert loss.item() == pytest.approx((0.5 + 1e-3) / 2, abs=1e-6)
+    assert not sr.grad[1].any()
+
+
 def test_embedding_distance_is_two_minus_twice_the_cosine():
     first, second = torch.randn(2, 5, 16)
     torch.testing.assert_close(

@@ -34,7 +34,6 @@ from fsr.training.schedule import Schedule
 IMAGE_SIZE = (128, 128)
 LEARNING_RATE = 3e-3
 WEIGHT_DECAY = 0.05
-BLEND_PROBABILITY = 0.5
 DEGRADED_SHARE = 0.3
 
 
@@ -46,7 +45,7 @@ def distill_recognizer(arguments: argparse.Namespace) -> CompactNetwork:
         device
     )
     student = CompactNetwork().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    augmentation = Augmentation(image_size=IMAGE_SIZE, blend_probability=BLEND_PROBABILITY, geometry_strength=1.5)
+    augmentation = Augmentation(image_size=IMAGE_SIZE, geometry_strength=1.5)
     degradation = BlindDegradation(scale=1, image_size=IMAGE_SIZE, min_scale=3, clean_probability=0.6).to(device)
     optimizer = MuonAdamW(student, use_muon=True, weight_decay=WEIGHT_DECAY)
     optimize: Callable[[Any], Any] = partial(torch.compile, dynamic=False) if arguments.compile else lambda stage: stage

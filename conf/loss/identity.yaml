@@ -1,7 +1,7 @@
-pixel_function: l1 # or mse, charbonnier
+pixel_function: rmse # or l1, mse, charbonnier
 pixel_weight: 1.0
-ssim_weight: 0.02
-embedding_weight: 0.025
+ssim_weight: 0.0
+embedding_weight: 0.022
 feature_weight: 0.0
 contrastive_weight: 0.0
 contrastive_temperature: 0.1

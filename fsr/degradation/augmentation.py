@@ -28,7 +28,7 @@ class Augmentation(nn.Module):
         *,
         image_size: Size,
         mirror_probability: Fraction = 0.5,
-        blend_probability: Fraction = 0.3,
+        blend_probability: Fraction = 0.5,
         geometry_strength: NonNegativeFloat = 1.0,
         color_strength: Fraction = 1.0,
     ) -> None:

@@ -62,9 +62,10 @@ def run_plain_loop(
     overrides: Sequence[str], batches: Iterable[Sequence[Tensor]], device: torch.device, step_count: int
 ) -> float:
     """Return the image rate of an eager loop over the same network, loss and optimizer. A GPU runs it in float32."""
-    step = create_components(parse_settings(compose_new_config(overrides, None)), CPU, None).step.to(device)
+    settings = parse_settings(compose_new_config(overrides, None))
+    step = create_components(settings, CPU, None).step.to(device)
     step.restorer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimizer = MuonAdamW(step.restorer, use_muon=True, weight_decay=0.05)
+    optimizer = MuonAdamW(step.restorer, use_muon=True, weight_decay=settings.optimizer.weight_decay)
     optimizer.learning_rate.fill_(1e-3)
     iterator, image_counts = iter(batches), []
 

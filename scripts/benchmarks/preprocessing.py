@@ -1,6 +1,5 @@
 """Preparing faces: beside stock MTCNN, and as the data set grows."""
 
-import os
 import shutil
 import statistics
 import subprocess
@@ -59,6 +58,8 @@ def train_briefly(root: Path, context: Context) -> tuple[float, float]:
         lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
         peak_kilobytes = max([peak_kilobytes, *(int(line.split()[1]) for line in lines if line.startswith("RssAnon"))])
         time.sleep(0.2)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
     rates = EventAccumulator(str(directory)).Reload().Scalars("speed/images_per_second")[1:]
     return statistics.median(event.value for event in rates), peak_kilobytes / 1024
 
@@ -70,8 +71,8 @@ def measure_growth(context: Context) -> Iterator[Measurement]:
     for copy_count in (1, 10):
         root = context.work_directory / f"copies{copy_count}"
         for index, path in ((index, path) for index in range(copy_count) for path in photos):
-            (root / f"{path.parent.name}{index}").mkdir(parents=True, exist_ok=True)
-            os.symlink(path, root / f"{path.parent.name}{index}" / path.name)  # noqa: PTH211
+            (root / path.parent.name).mkdir(parents=True, exist_ok=True)  # A copy must stay in its subject's split.
+            (root / path.parent.name / f"{index}_{path.name}").symlink_to(path)
         results.append((prepare_directory(root, context)[0], *train_briefly(root, context)))
     rows = (
         ("Preprocessing", "s", "at most 11"),

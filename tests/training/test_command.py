@@ -47,8 +47,9 @@ def read_events(directory):
 
 def test_run_writes_everything_without_a_warning(run_fsr, tiny_overrides, face_directory, tmp_path):
     (face_directory / "s01/broken.jpg").write_text("text")
+    overrides = ("trainer.max_steps=4", "ema_decay=0.9", "loss.ssim_weight=0.02", "output_directory=run")
     with warnings.catch_warnings(record=True) as caught:
-        result = run_fsr("train", *tiny_overrides, "trainer.max_steps=4", "ema_decay=0.9", "output_directory=run")
+        result = run_fsr("train", *tiny_overrides, *overrides)
     assert (result.status, [str(warning.message) for warning in caught]) == (0, [])
     assert "broken.jpg cannot be read" in result.output
     directory = tmp_path / "run"

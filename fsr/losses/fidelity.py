@@ -17,7 +17,7 @@ def compute_charbonnier_loss(sr: Tensor, hr: Tensor) -> Tensor:
 
 
 def compute_rmse_loss(sr: Tensor, hr: Tensor) -> Tensor:
-    """Return the mean of each image's root mean squared error, whose logarithm is that image's PSNR."""
+    """Return the mean of each image's root mean squared error, the quantity that PSNR scores."""
     return ((sr - hr).square().mean((1, 2, 3)) + CHARBONNIER_EPSILON**2).sqrt().mean()
 
 

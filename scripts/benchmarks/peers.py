@@ -8,7 +8,6 @@ import copy
 import os
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -24,9 +23,9 @@ from fsr.training.batches import BatchStream
 from fsr.training.components import Components, create_components
 from fsr.training.optimizer import MuonAdamW
 from fsr.training.schedule import Schedule
-from fsr.training.settings import parse_settings
+from fsr.training.settings import OptimizerSettings, parse_settings
 
-PEER_LEARNING_RATES = (2e-4, 1e-3, 3e-3)
+PEER_OPTIMIZERS = [OptimizerSettings(name="adamw", learning_rate=rate, weight_decay=0) for rate in (2e-4, 1e-3, 3e-3)]
 BATCH_SIZE = 16
 
 
@@ -56,19 +55,17 @@ def measure_inference(context: Context) -> Iterator[Measurement]:
             yield Measurement(f"`face_unet_x8`, batch {batch_size}", rate, "faces/s", name, peer_rate, target)
 
 
-def train_network(
-    components: Components, network: nn.Module, learning_rate: float, seconds: float, use_muon: bool
-) -> float:
+def train_network(components: Components, network: nn.Module, settings: OptimizerSettings, seconds: float) -> float:
     """Return the validation PSNR after `seconds` of L1 training. Data, precision and schedule are shared."""
     device, synthesis = components.dataset.device, components.step.synthesis
     network = copy.deepcopy(network).train().to(device)
-    optimizer: Any = MuonAdamW(network, use_muon=use_muon, weight_decay=0.05 * use_muon)
+    optimizer = MuonAdamW(network, use_muon=settings.name == "muon", weight_decay=settings.weight_decay)
     schedule, generator, start_time = Schedule(None, seconds), torch.Generator(device), time.monotonic()
     for inputs in BatchStream(components.dataset.get_split("train"), device, batch_size=BATCH_SIZE, seed=0):
         batch = synthesis(inputs | synthesis.sample_parameters(BATCH_SIZE, generator))
         with torch.autocast(device.type, torch.bfloat16, has_fast_bfloat16(device)):
             loss = F.l1_loss(network(batch.lr).float(), batch.hr)
-        optimizer.learning_rate.fill_(learning_rate * schedule.learning_rate_factor)
+        optimizer.learning_rate.fill_(settings.learning_rate * schedule.learning_rate_factor)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -85,13 +82,15 @@ def train_network(
 
 def measure_training(context: Context) -> Iterator[Measurement]:
     overrides = ["data=lfw", f"data.root={context.get_input('lfw')}", "loss=pixel"]
-    components = create_components(parse_settings(compose_new_config(overrides, None)), context.device, None)
+    settings = parse_settings(compose_new_config(overrides, None))
+    components = create_components(settings, context.device, None)
     components.step.to(context.device)
     seconds = float(os.environ.get("FSR_PEER_SECONDS", "600"))
-    psnr = train_network(components, components.step.restorer, 3e-3, seconds / 5, use_muon=True)
+    psnr = train_network(components, components.step.restorer, settings.optimizer, seconds / 5)
     for name, peer in create_peers(context).items():
         peer_psnr, rate = max(
-            (train_network(components, peer, rate, seconds, False), rate) for rate in PEER_LEARNING_RATES
+            (train_network(components, peer, optimizer, seconds), optimizer.learning_rate)
+            for optimizer in PEER_OPTIMIZERS
         )
         label = f"{name} after {seconds:g} s, Adam at {rate:g}"
         yield Measurement(f"`face_unet` after {seconds / 5:g} s of training", psnr, "dB", label, peer_psnr, "1")

@@ -2,13 +2,15 @@
 
     python scripts/package_model.py RUN_DIRECTORY -o checkpoints/face_unet_x8.safetensors [--training-set DIR]
 
-After a run on `data=pretraining`, give its directory. The file then records the hashes of the original photos, which
-name that set's files, in place of the hashes of those files: users evaluate on the originals.
+If the run or its `initial_weights` used `data=pretraining`, give that directory. The file then records the hashes of
+the original photos, which name that set's files, in place of the hashes of those files: users evaluate on the
+originals.
 """
 
 import argparse
 from pathlib import Path
 
+from fsr.io.hashes import compute_content_hash
 from fsr.io.images import list_files
 from fsr.models.loading import resolve_model_path
 from fsr.serialization import read_model_file, write_model_file
@@ -22,8 +24,11 @@ def main() -> None:
     arguments = parser.parse_args()
     weights, metadata = read_model_file(resolve_model_path(arguments.model))
     if arguments.training_set:
-        names = list_files(arguments.training_set / "train")
-        metadata.training_image_hashes = frozenset(Path(name).stem for name in names)
+        directory = arguments.training_set / "train"
+        originals = {
+            compute_content_hash((directory / name).read_bytes()): Path(name).stem for name in list_files(directory)
+        }
+        metadata.training_image_hashes = frozenset(originals.get(one, one) for one in metadata.training_image_hashes)
     write_model_file(arguments.output, {name: tensor.half() for name, tensor in weights.items()}, metadata)
 
 

@@ -58,10 +58,11 @@ def measure_inference(context: Context) -> Iterator[Measurement]:
 def train_network(components: Components, network: nn.Module, settings: OptimizerSettings, seconds: float) -> float:
     """Return the validation PSNR after `seconds` of L1 training. Data, precision and schedule are shared."""
     device, synthesis = components.dataset.device, components.step.synthesis
-    network = copy.deepcopy(network).train().to(device)
+    initial_weights = copy.deepcopy(network.train().to(device).state_dict())  # A copied ScriptModule is not trainable.
+    batches = BatchStream(components.dataset.get_split("train"), device, batch_size=BATCH_SIZE, seed=0)
     optimizer = MuonAdamW(network, use_muon=settings.name == "muon", weight_decay=settings.weight_decay)
     schedule, generator, start_time = Schedule(None, seconds), torch.Generator(device), time.monotonic()
-    for inputs in BatchStream(components.dataset.get_split("train"), device, batch_size=BATCH_SIZE, seed=0):
+    for inputs in batches:
         batch = synthesis(inputs | synthesis.sample_parameters(BATCH_SIZE, generator))
         with torch.autocast(device.type, torch.bfloat16, has_fast_bfloat16(device)):
             loss = F.l1_loss(network(batch.lr).float(), batch.hr)
@@ -77,6 +78,7 @@ def train_network(components: Components, network: nn.Module, settings: Optimize
         for start in range(0, len(faces), 8 * BATCH_SIZE):  # An eighth of the faces.
             lr, hr = faces.read_pairs(range(start, len(faces))[:BATCH_SIZE], components.degradation, 0, device)
             scores.append(compute_psnr(convert_to_scored_luma(network.eval()(lr)), convert_to_scored_luma(hr)))
+    network.load_state_dict(initial_weights)
     return torch.cat(scores).nan_to_num().mean().item()
 
 

@@ -1,21 +1,11 @@
 # @package _global_
-# The recipe of the pretrained face_unet_blind. It needs data.root=LFW_DIRECTORY.
+# The last stage of the pretrained face_unet_blind. docs/pretrained.md has the commands in order.
 defaults:
-  - override /data: lfw
+  - face_unet_x8
   - override /degradation: blind
 
-initial_weights: face_unet_x8
-monitor: last
-augmentation:
-  blend_probability: 0.3
+initial_weights: outputs/face_unet_blind_base
 optimizer:
-  learning_rate: 1.5e-3
-  weight_decay: 0.05
-loss:
-  pixel_function: l1
-  ssim_weight: 0.02
-  embedding_weight: 0.02
-  identity_start: 0.5
+  learning_rate: 7e-4
 trainer:
-  max_steps: 1600
-  validation_count: 1
+  max_steps: 480

@@ -1,15 +1,20 @@
 # @package _global_
-# The recipe of the pretrained face_unet_x8. It needs data.root=LFW_DIRECTORY.
+# The last stage of the pretrained face_unet_x8. docs/pretrained.md has the commands in order.
 defaults:
   - override /data: lfw
+  - override /loss_recognizer: edgeface
 
+initial_weights: outputs/face_unet_x8_base
+monitor: last
 augmentation:
-  blend_probability: 0.3
+  blend_probability: 0.0
 optimizer:
+  learning_rate: 4e-4
   weight_decay: 0.05
 loss:
   pixel_function: l1
-  ssim_weight: 0.02
+  ssim_weight: 0.04
   embedding_weight: 0.025
+  extra_recognizers: [compact]
 trainer:
-  max_steps: 5000
+  max_steps: 300

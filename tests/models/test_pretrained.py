@@ -15,9 +15,11 @@ from fsr.training.settings import parse_settings
 def test_recipe_matches_the_shipped_file(name):
     path = CHECKPOINT_DIRECTORY / f"{name}.safetensors"
     metadata = read_model_file(path)[1]
-    settings = parse_settings(compose_new_config([f"experiment={name}", "data.root=faces"], None))
+    overrides = [f"experiment={name}", "data.root=faces", "initial_weights=null"]
+    settings = parse_settings(compose_new_config(overrides, None))
     assert (settings.model, settings.degradation) == (metadata.model, metadata.degradation)
-    assert settings.loss_recognizer["name"] == metadata.loss_recognizers[-1].name
+    recognizer_names = {settings.loss_recognizer["name"], *settings.loss.extra_recognizers}
+    assert recognizer_names == {identity.name for identity in metadata.loss_recognizers}
     assert path.stat().st_size <= 12e6
 
 

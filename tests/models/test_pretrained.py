@@ -18,7 +18,7 @@ def test_recipe_matches_the_shipped_file(name):
     overrides = [f"experiment={name}", "data.root=faces", "initial_weights=null"]
     settings = parse_settings(compose_new_config(overrides, None))
     assert (settings.model, settings.degradation) == (metadata.model, metadata.degradation)
-    recognizer_names = {settings.loss_recognizer["name"], *settings.loss.extra_recognizers}
+    recognizer_names = {one["name"] for one in (settings.loss_recognizer, *settings.loss.extra_recognizers)}
     assert recognizer_names == {identity.name for identity in metadata.loss_recognizers}
     assert path.stat().st_size <= 12e6
 

@@ -63,15 +63,16 @@ def distill_recognizer(arguments: argparse.Namespace) -> CompactNetwork:
         return loss.detach()
 
     step_function = CudaGraphFunction(take_step) if device.type == "cuda" else take_step
-    schedule, generator, start_time = Schedule(arguments.steps, arguments.seconds), torch.Generator(device), 0.0
+    schedule, generator, start_time = Schedule(arguments.steps, None), torch.Generator(device), time.monotonic()
     for batch in BatchStream(dataset.get_split("train"), device, batch_size=batch_size, seed=0):
         optimizer.learning_rate.fill_(LEARNING_RATE * schedule.learning_rate_factor)
         batch |= augmentation.sample_parameters(batch_size, generator)
         loss = step_function(batch | degradation.sample_parameters(degraded_count, generator))
-        start_time = start_time or time.monotonic()  # The first step compiles.
-        schedule.step, schedule.elapsed_seconds = schedule.step + 1, time.monotonic() - start_time
-        if schedule.step % 500 == 1 or schedule.progress >= 1:
-            print(f"Step {schedule.step}, {schedule.elapsed_seconds:.0f} s: distance {loss.item():.4f}", flush=True)
+        schedule.step += 1
+        if schedule.step % 500 == 0 or schedule.step == 1:
+            print(
+                f"Step {schedule.step}, {time.monotonic() - start_time:.0f} s: distance {loss.item():.4f}", flush=True
+            )
         if schedule.progress >= 1:
             break
     return student
@@ -83,7 +84,6 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--edgeface", type=Path)
     parser.add_argument("--steps", type=int, default=8000)
-    parser.add_argument("--seconds", type=float, help="end after this time, if --steps takes longer")
     parser.add_argument("--batch-size", type=int, default=512)
     parser.add_argument("--compile", action="store_true")
     arguments = parser.parse_args()

@@ -32,7 +32,6 @@ from fsr.training.optimizer import MuonAdamW
 from fsr.training.schedule import Schedule
 
 IMAGE_SIZE = (128, 128)
-LEARNING_RATE = 3e-3
 WEIGHT_DECAY = 0.05
 DEGRADED_SHARE = 0.3
 
@@ -45,6 +44,8 @@ def distill_recognizer(arguments: argparse.Namespace) -> CompactNetwork:
         device
     )
     student = CompactNetwork().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if arguments.initial_weights:
+        student.load_state_dict(safetensors.torch.load_file(arguments.initial_weights))
     augmentation = Augmentation(image_size=IMAGE_SIZE, geometry_strength=1.5)
     degradation = BlindDegradation(scale=1, image_size=IMAGE_SIZE, min_scale=3, clean_probability=0.6).to(device)
     optimizer = MuonAdamW(student, use_muon=True, weight_decay=WEIGHT_DECAY)
@@ -65,7 +66,7 @@ def distill_recognizer(arguments: argparse.Namespace) -> CompactNetwork:
     step_function = CudaGraphFunction(take_step) if device.type == "cuda" else take_step
     schedule, generator, start_time = Schedule(arguments.steps, None), torch.Generator(device), time.monotonic()
     for batch in BatchStream(dataset.get_split("train"), device, batch_size=batch_size, seed=0):
-        optimizer.learning_rate.fill_(LEARNING_RATE * schedule.learning_rate_factor)
+        optimizer.learning_rate.fill_(arguments.learning_rate * schedule.learning_rate_factor)
         batch |= augmentation.sample_parameters(batch_size, generator)
         loss = step_function(batch | degradation.sample_parameters(degraded_count, generator))
         schedule.step += 1
@@ -83,6 +84,8 @@ def main() -> None:
     parser.add_argument("training_set", type=Path)
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--edgeface", type=Path)
+    parser.add_argument("--initial-weights", type=Path, help="a compact recognizer to continue")
+    parser.add_argument("--learning-rate", type=float, default=3e-3)
     parser.add_argument("--steps", type=int, default=8000)
     parser.add_argument("--batch-size", type=int, default=512)
     parser.add_argument("--compile", action="store_true")

@@ -16,5 +16,6 @@ optimizer:
 loss:
   embedding_weight: 0.018
   identity_start: 0.5
+  grid_weight: 0.0
 trainer:
   max_steps: 5600

@@ -10,5 +10,7 @@ monitor: last
 optimizer:
   learning_rate: 1.5e-3
   weight_decay: 0.1
+loss:
+  grid_weight: 0.0
 trainer:
   max_steps: 2800

@@ -5,6 +5,7 @@ embedding_weight: 0.022
 feature_weight: 0.0
 contrastive_weight: 0.0
 contrastive_temperature: 0.1
+grid_weight: 0.7 # applies with the identity terms
 identity_start: null # as a share of the run; null: 0.5 from scratch, 0 with initial_weights
 extra_recognizers: [] # averaged with loss_recognizer
 extra_weights: {} # of losses from fsr.register_loss

@@ -1,4 +1,4 @@
-"""Pixel and SSIM losses."""
+"""Pixel, SSIM and grid losses."""
 
 from collections.abc import Callable
 
@@ -10,6 +10,9 @@ from fsr.metrics.fidelity import compute_ssim
 from fsr.ops.color import compute_luma
 
 CHARBONNIER_EPSILON = 1e-3
+GRID_PERIOD = 8
+GRID_WINDOW_SIZE = 32
+GRID_EPSILON = 1e-4
 
 
 def compute_charbonnier_loss(sr: Tensor, hr: Tensor) -> Tensor:
@@ -19,6 +22,18 @@ def compute_charbonnier_loss(sr: Tensor, hr: Tensor) -> Tensor:
 def compute_rmse_loss(sr: Tensor, hr: Tensor) -> Tensor:
     """Return the mean of each image's root mean squared error, the quantity that PSNR scores."""
     return ((sr - hr).square().mean((1, 2, 3)) + CHARBONNIER_EPSILON**2).sqrt().mean()
+
+
+def compute_grid_loss(sr: Tensor, hr: Tensor) -> Tensor:
+    """Return the RMS of the error's periodic part: its mean over the batch and over the tiles of each window.
+
+    Recognizers reward skin texture, which a strided network draws most easily as one pattern repeated on every face.
+    A mean over the whole image would let the network cancel that pattern with its negative on the background.
+    """
+    error = (sr - hr).mean(0)
+    padded = F.pad(error, [0, -error.shape[2] % GRID_WINDOW_SIZE, 0, -error.shape[1] % GRID_WINDOW_SIZE])
+    tiles = F.avg_pool2d(F.pixel_unshuffle(padded, GRID_PERIOD), GRID_WINDOW_SIZE // GRID_PERIOD)
+    return (tiles.unflatten(0, (len(error), -1)).var(1, correction=0).mean() + GRID_EPSILON**2).sqrt()
 
 
 PIXEL_FUNCTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {

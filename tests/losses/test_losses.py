@@ -8,11 +8,12 @@ from scipy.special import logsumexp
 from fsr.errors import InputError
 from fsr.faces.alignment import get_reference_landmarks
 from fsr.losses.base import LossBatch
+from fsr.losses.fidelity import compute_grid_loss
 from fsr.losses.identity import compute_contrastive_loss, compute_unit_distance, sample_crop_jitter
 from fsr.losses.objective import LossSettings, Objective
 from fsr.recognition.registry import create_recognizer
 
-WEIGHTS = {"pixel": 2.0, "ssim": 0.1, "embedding": 0.2, "feature": 0.3, "contrastive": 0.4}
+WEIGHTS = {"pixel": 2.0, "ssim": 0.1, "embedding": 0.2, "feature": 0.3, "contrastive": 0.4, "grid": 0.5}
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +39,27 @@ def test_rmse_is_the_mean_of_each_image_root_and_has_a_gradient_at_zero():
     loss.backward()
     assert loss.item() == pytest.approx((0.5 + 1e-3) / 2, abs=1e-6)
     assert not sr.grad[1].any()
+
+
+@given(st.integers(1, 3), st.integers(8, 70), st.integers(8, 70))
+def test_grid_loss_equals_a_loop_over_windows(batch_size, height, width):
+    sr, hr = torch.rand(2, batch_size, 3, height, width)
+    error = np.pad((sr - hr).mean(0).numpy(), [(0, 0), (0, 32), (0, 32)])
+    variances = [
+        channel[top : top + 32, left : left + 32].reshape(4, 8, 4, 8).mean((0, 2)).var()
+        for channel in error
+        for top in range(0, height, 32)
+        for left in range(0, width, 32)
+    ]
+    assert compute_grid_loss(sr, hr).item() == pytest.approx(np.sqrt(np.mean(variances)), abs=1e-5)
+
+
+def test_grid_loss_counts_only_a_pattern_that_the_faces_share():
+    hr, stripes = torch.rand(2, 3, 64, 64), torch.tensor([0.1, 0.1, -0.1, -0.1]).repeat(16)
+    inverted_on_the_right = stripes * torch.tensor([1, -1]).repeat_interleave(32)
+    assert compute_grid_loss(hr + inverted_on_the_right, hr).item() == pytest.approx(0.1, abs=1e-5)
+    assert compute_grid_loss(hr + torch.stack([stripes, -stripes])[:, None, None], hr) < 2e-4
+    assert compute_grid_loss(hr + 0.1, hr) < 2e-4
 
 
 def test_embedding_distance_is_two_minus_twice_the_cosine():

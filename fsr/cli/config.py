@@ -19,7 +19,7 @@ from fsr.paths import CONFIG_DIRECTORY
 
 PATH_KEY_PATTERN = re.compile(r"(root|directory|file|\.path|resume_from|initial_weights|test_roots\.\w+)$")
 # Settings that no YAML file lists, and that need no `+` all the same.
-UNLISTED_KEYS = ("data.test_roots", "loss.extra_weights", "model.back_projection_steps")
+UNLISTED_KEYS = ("data.test_roots", "loss.extra_weights", "model.back_projection_steps", "model.mirror_ensemble")
 PATH_LIST_KEY_PATTERN = re.compile(r"(models|recognizers)$")
 
 

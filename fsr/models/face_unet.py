@@ -51,6 +51,7 @@ class FaceUNet(Restorer):
     """Predicts a residual over bicubic upsampling, so the same weights fit every scale.
 
     Faces are aligned, so each token has a learned position embedding. Names end in their level's stride.
+    Outside training, `mirror_ensemble` averages the predictions for a face and for its mirror image.
     """
 
     supports_any_size: ClassVar[bool] = True
@@ -64,8 +65,10 @@ class FaceUNet(Restorer):
         encoder_depth: NonNegativeInt = 1,
         decoder_depth: NonNegativeInt = 1,
         transformer_depth: NonNegativeInt = 5,
+        mirror_ensemble: bool = False,
     ) -> None:
         super().__init__(scale=scale, image_size=image_size)
+        self.mirror_ensemble = mirror_ensemble
         width4, width8, width16 = widths
         height, width = image_size
         self.padding = [0, -width % TOKEN_SIZE, 0, -height % TOKEN_SIZE]
@@ -99,4 +102,7 @@ class FaceUNet(Restorer):
     def forward(self, lr: Tensor) -> Tensor:
         # This kernel is that of a bicubic warp, by which a face also reaches `image_size` straight from a photo.
         upsampled = F.interpolate(lr, list(self.image_size), mode="bicubic")
-        return upsampled + self.predict_residual(upsampled)
+        if self.training or not self.mirror_ensemble:
+            return upsampled + self.predict_residual(upsampled)
+        residuals = self.predict_residual(torch.cat([upsampled, upsampled.flip(3)])).unflatten(0, (2, -1))
+        return upsampled + (residuals[0] + residuals[1].flip(3)) / 2

@@ -87,7 +87,8 @@ def resolve_defaults(config: dict[str, Any]) -> dict[str, Any]:
         defaults = FINE_TUNING_DEFAULTS
         initial_model = read_model_file(resolve_model_path(str(config["initial_weights"])))[1].model
         if model["name"] in (initial_model["name"], "face_unet") and model == read_method_config(model["name"]):
-            model = initial_model
+            # The ensemble would blur the output of a run whose degradation or faces are not symmetric.
+            model = {key: value for key, value in initial_model.items() if key != "mirror_ensemble"}
     resolved = config | {"model": model}
     for group, name in (("optimizer", "learning_rate"), ("loss", "identity_start")):
         if config[group][name] is None:

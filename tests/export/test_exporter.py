@@ -20,7 +20,15 @@ from fsr.io.torchscript import load_torchscript
 from fsr.models.base import ExampleBatch
 from fsr.models.registry import read_method_config
 from fsr.ops.resize import resize_bicubic
-from tests.media import EXAMPLE_LANDMARKS, EXAMPLE_PATH, convert_pixels, create_model, read_example, read_pixels
+from tests.media import (
+    EXAMPLE_LANDMARKS,
+    EXAMPLE_PATH,
+    TINY_UNET,
+    convert_pixels,
+    create_model,
+    read_example,
+    read_pixels,
+)
 
 SUFFIXES = (".pt", ".pt2", ".onnx")
 LOAD_WITHOUT_FSR = """
@@ -45,7 +53,7 @@ print(json.dumps([json.loads(text) for text in texts]))
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     torch.manual_seed(0)
-    directory, model = tmp_path_factory.mktemp("export"), create_model()
+    directory, model = tmp_path_factory.mktemp("export"), create_model(TINY_UNET | {"mirror_ensemble": True})
     for suffix in SUFFIXES:
         export_model(model, directory / f"model{suffix}")
     return directory, model

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from fsr.models.bichannel import Bichannel
+from fsr.models.face_unet import FaceUNet
 from fsr.models.srcnn import Srcnn
 from fsr.ops.resize import resize_bicubic
 
@@ -18,6 +19,14 @@ def test_srcnn_has_the_published_layers_without_the_last_bias(kernel_sizes, publ
 def test_untrained_srcnn_is_bicubic():
     lr = torch.rand(2, 3, 4, 5)
     torch.testing.assert_close(Srcnn(scale=8, image_size=(32, 40))(lr), resize_bicubic(lr, (32, 40)))
+
+
+def test_mirror_ensemble_is_the_mean_of_two_passes_and_is_off_in_training():
+    model, lr = FaceUNet(scale=8, image_size=(32, 40), mirror_ensemble=True), torch.rand(3, 3, 4, 5)
+    torch.nn.init.normal_(model.head.weight)
+    direct, mirrored = model(lr), model(lr.flip(3)).flip(3)
+    assert (direct - mirrored).abs().mean() > 0.01
+    torch.testing.assert_close(model.eval()(lr), (direct + mirrored) / 2)
 
 
 def test_bichannel_has_the_published_parameter_count():

@@ -93,11 +93,13 @@ def test_best_validation_loss_selects_the_weights(run_fsr, tiny_overrides, tmp_p
 
 
 def test_fine_tuning_inherits_the_network_and_its_training_images(run_fsr, tiny_overrides, tmp_path):
-    assert run_fsr("train", *tiny_overrides, "trainer.max_steps=2", "output_directory=first").status == 0
+    overrides = (*tiny_overrides, "model.mirror_ensemble=true", "trainer.max_steps=2")
+    assert run_fsr("train", *overrides, "output_directory=first").status == 0
     overrides = ("image_size=32", "scale=2", "loss=pixel", "trainer.max_steps=0", "data.test_fraction=0.05")
     assert run_fsr("train", *overrides, "initial_weights=first", "output_directory=second").status == 0
     first, second = (fsr.load_model(tmp_path / name) for name in ("first", "second"))
     torch.testing.assert_close(second.state_dict(), first.state_dict())
+    assert (first.restorer.mirror_ensemble, second.restorer.mirror_ensemble) == (True, False)
     assert first.metadata.training_image_hashes < second.metadata.training_image_hashes
     assert [identity.name for identity in second.metadata.loss_recognizers] == ["compact"]
 

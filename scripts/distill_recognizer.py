@@ -2,8 +2,8 @@
 
     python scripts/distill_recognizer.py TRAINING_SET -o checkpoints/compact.safetensors [--edgeface FILE]
 
-The student matches the teacher's embedding of the same augmented crop. Blending two faces makes new subjects, and a
-share of the crops is degraded, so that the student also follows the teacher on blurred faces.
+The student matches the teacher's embedding of an augmented face. Blending two faces makes new subjects. A share of the
+student's inputs is degraded, and none of the teacher's, so the student learns to recognize blurred faces.
 """
 
 import argparse
@@ -54,10 +54,12 @@ def distill_recognizer(arguments: argparse.Namespace) -> CompactNetwork:
 
     def take_step(inputs: dict[str, Tensor]) -> Tensor:
         faces = augment_faces(convert_to_float(dataset.layout.get_canvases(inputs["rows"]).contiguous()), inputs)
-        faces[:degraded_count] = degradation(faces[:degraded_count], inputs).clamp(0, 1)
-        crops = teacher.crop_faces(faces).contiguous(memory_format=torch.channels_last)
+        degraded = torch.cat([degradation(faces[:degraded_count], inputs).clamp(0, 1), faces[degraded_count:]])
+        student_crops, teacher_crops = (
+            teacher.crop_faces(images).contiguous(memory_format=torch.channels_last) for images in (degraded, faces)
+        )
         with torch.autocast(device.type, torch.bfloat16, has_fast_bfloat16(device), cache_enabled=False):
-            loss = compute_unit_distance(run_student(crops)[-1], run_teacher(crops)[-1])
+            loss = compute_unit_distance(run_student(student_crops)[-1], run_teacher(teacher_crops)[-1])
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -4,17 +4,17 @@ defaults:
   - override /data: lfw
   - override /loss_recognizer: edgeface
 
-initial_weights: outputs/face_unet_x8_base
+initial_weights: outputs/face_unet_x8_large
 monitor: last
+model:
+  mirror_ensemble: true
 augmentation:
   blend_probability: 0.0
 optimizer:
-  learning_rate: 4e-4
+  learning_rate: 8e-4
   weight_decay: 0.05
 loss:
-  pixel_function: l1
-  ssim_weight: 0.04
   embedding_weight: 0.025
   extra_recognizers: [compact]
 trainer:
-  max_steps: 300
+  max_steps: 1300

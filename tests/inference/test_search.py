@@ -93,6 +93,18 @@ def test_each_person_is_found_and_later_queries_use_the_index(search, clip_path,
     assert (result.status, matches, list(Path("out/thumbnails").iterdir())) == (0, [], [])
 
 
+def test_a_default_limit_of_zero_restores_for_the_timeline_and_not_for_matching(run_fsr, clip_path, monkeypatch):
+    defaults = ShippedDefaults(name="test", max_eye_distance=0, threshold=0.2)
+    entries = {SearchModels("compact", "face_unet_blind", CPU).weights_key: defaults}
+    monkeypatch.setattr("fsr.inference.search.index.read_shipped_defaults", lambda: entries)
+    arguments = ("search", get_photo(THIRD, 3), "--input", clip_path, "--device", "cpu")
+    assert run_fsr(*arguments, "-o", "default").status == 0
+    assert run_fsr(*arguments, "-o", "none", "--max-eye-distance", 0, "--match-threshold", 0.2).status == 0
+    assert Path("default/matches.csv").read_text() == Path("none/matches.csv").read_text()
+    assert "restored: detail is invented" in Path("default/timeline.html").read_text()
+    assert "restored: detail is invented" not in Path("none/timeline.html").read_text()
+
+
 def test_the_index_follows_the_content_the_restorer_and_the_recognizer(search, clip_path):
     assert "(0 from the index)" in search(FIRST)[0].output
     assert "(1 from the index)" in search(FIRST, inputs=[shutil.copy(clip_path, "renamed.mp4")])[0].output

@@ -81,7 +81,7 @@ def search_files(
         "start time": window.start,
         "end time": window.end,
         "recognizer": models.recognizer.identity.model_dump(exclude={"family"}),
-        "restored up to": f"{models.embedder.max_eye_distance:g} px between the eyes",
+        "restored for matching up to": f"{models.embedder.max_eye_distance:g} px between the eyes",
     }
     query_jpegs = [(path, encode_jpeg(face.crop)) for path, face in zip(query_paths, query_faces, strict=True)]
     write_results(directory, matches, searched, query_jpegs, settings, problems)

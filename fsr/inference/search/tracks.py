@@ -18,6 +18,7 @@ from fsr.recognition.base import Recognizer
 
 BEST_FRAME_COUNT = 5
 EMBEDDING_BATCH_SIZE = 16
+DISPLAY_EYE_DISTANCE = 14
 
 
 class EmbeddedFace(NamedTuple):
@@ -61,7 +62,10 @@ def create_track(start: float, end: float, faces: Sequence[EmbeddedFace]) -> Tra
 
 
 class FaceEmbedder(NamedTuple):
-    """Restores the faces of up to `max_eye_distance` pixels, and embeds every face. The modules are on `device`."""
+    """Restores the faces of up to `max_eye_distance` pixels, and embeds every face. The modules are on `device`.
+
+    If that limit is 0, a `pipeline` restores the faces of up to `DISPLAY_EYE_DISTANCE` for the timeline alone.
+    """
 
     recognizer: Recognizer
     pipeline: FacePipeline | None
@@ -70,11 +74,11 @@ class FaceEmbedder(NamedTuple):
 
     @torch.inference_mode()
     def embed_faces(self, observations: Sequence[Observation]) -> list[EmbeddedFace]:
-        small = {
-            index: face.crop for index, face in enumerate(observations) if face.eye_distance <= self.max_eye_distance
-        }
+        limit = self.max_eye_distance or DISPLAY_EYE_DISTANCE
+        small = {index: face.crop for index, face in enumerate(observations) if face.eye_distance <= limit}
         restored = dict(zip(small, self.pipeline.run_model(list(small.values())), strict=True)) if self.pipeline else {}
-        crops = torch.stack([restored.get(index, face.crop) for index, face in enumerate(observations)])
+        replacements = restored if self.max_eye_distance else {}
+        crops = torch.stack([replacements.get(index, face.crop) for index, face in enumerate(observations)])
         batches = crops.to(self.device).split(EMBEDDING_BATCH_SIZE)
         embeddings = torch.cat([self.recognizer(convert_to_float(batch)) for batch in batches])
         return [EmbeddedFace(face, restored.get(index), embeddings[index]) for index, face in enumerate(observations)]

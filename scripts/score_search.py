@@ -137,7 +137,8 @@ class ClipSet:
         directory = arguments.work_directory / f"{split}-{arguments.subject_count}-{protocol.seen_subject_count}"
         directory.mkdir(parents=True, exist_ok=True)
         self.truth, clips = find_clip_segments(protocol, models, directory)
-        self.plain = [list(models.embedder._replace(pipeline=None).embed_segments(segments)) for segments in clips]
+        self.plain_embedder = models.embedder._replace(pipeline=None)
+        self.plain = [list(self.plain_embedder.embed_segments(segments)) for segments in clips]
         small = [segment for segments in clips for segment in segments if segment.best.eye_distance <= max_limit]
         restored = models.embedder._replace(max_eye_distance=max_limit).embed_segments(small)
         self.restored = {id(segment): face for segment, face in restored}
@@ -147,7 +148,7 @@ class ClipSet:
         tracks, appearances = [], []
         for clip_index, pairs in enumerate(self.plain):
             chosen = [(one, self.restored[id(one)] if one.best.eye_distance <= limit else face) for one, face in pairs]
-            for track in link_segments(chosen, self.models.recognizer, min_link_score):
+            for track in link_segments(chosen, self.plain_embedder, min_link_score):
                 x, y = np.reshape(track.box, (2, 2)).mean(0)
                 tracks.append(track)
                 appearances.append(clip_index * FACES_PER_CLIP + get_cell_index(x, y, CLIP_SIZE[0]))

@@ -2,6 +2,7 @@ import csv
 import shutil
 from datetime import UTC, datetime
 from pathlib import Path
+from unittest import mock
 
 import av
 import numpy as np
@@ -13,7 +14,7 @@ from PIL import ExifTags, Image
 
 from fsr.devices import CPU
 from fsr.faces.alignment import get_reference_landmarks
-from fsr.inference.pipeline import DEFAULT_MODEL
+from fsr.inference.pipeline import DEFAULT_MODEL, FacePipeline
 from fsr.inference.search.index import SearchModels
 from fsr.inference.search.results import format_clip_time
 from fsr.inference.search.thresholds import ShippedDefaults
@@ -98,7 +99,9 @@ def test_a_default_limit_of_zero_restores_for_the_timeline_and_not_for_matching(
     entries = {SearchModels("compact", "face_unet_blind", CPU).weights_key: defaults}
     monkeypatch.setattr("fsr.inference.search.index.read_shipped_defaults", lambda: entries)
     arguments = ("search", get_photo(THIRD, 3), "--input", clip_path, "--device", "cpu")
-    assert run_fsr(*arguments, "-o", "default").status == 0
+    with mock.patch.object(FacePipeline, "run_model", autospec=True, side_effect=FacePipeline.run_model) as run_model:
+        assert run_fsr(*arguments, "-o", "default").status == 0
+    assert sum(len(call.args[1]) for call in run_model.call_args_list) == 1  # THIRD's track.
     assert run_fsr(*arguments, "-o", "none", "--max-eye-distance", 0, "--match-threshold", 0.2).status == 0
     assert Path("default/matches.csv").read_text() == Path("none/matches.csv").read_text()
     assert "restored: detail is invented" in Path("default/timeline.html").read_text()

@@ -98,11 +98,11 @@ class SearchIndex:
         models, problems = self.models, list[str]()
         if not file.is_video:
             segments = models.finder.find_image_segments(convert_to_tensor(read_rgb_image(file.path)))
-            tracks = list(link_segments(models.embedder.embed_segments(segments), models.recognizer, -np.inf))
+            tracks = list(link_segments(models.embedder.embed_segments(segments), models.embedder, -np.inf))
             return FileIndex(recording_time=read_capture_time(file.path), tracks=tracks)
         with VideoReader(file.path) as reader:
             embedded = models.embedder.embed_segments(models.finder.find_video_segments(reader, problems))
-            tracks = list(link_segments(embedded, models.recognizer, self.default_threshold.value))
+            tracks = list(link_segments(embedded, models.embedder, self.default_threshold.value))
             return FileIndex(
                 duration=max([reader.duration, *(track.end for track in tracks)]),
                 recording_time=reader.get_recording_time(),

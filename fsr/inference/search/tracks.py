@@ -47,24 +47,10 @@ def encode_jpeg(image: Tensor) -> bytes:
     return buffer.getvalue()
 
 
-def create_track(start: float, end: float, faces: Sequence[EmbeddedFace]) -> Track:
-    best, restored, _ = faces[0]
-    return Track(
-        start=start,
-        end=end,
-        time=best.time,
-        box=best.box,
-        eye_distance=best.eye_distance,
-        embeddings=[face.embedding.cpu().numpy().tobytes() for face in faces],
-        crop_jpeg=encode_jpeg(best.crop),
-        restored_jpeg=None if restored is None else encode_jpeg(restored),
-    )
-
-
 class FaceEmbedder(NamedTuple):
     """Restores the faces of up to `max_eye_distance` pixels, and embeds every face. The modules are on `device`.
 
-    If that limit is 0, a `pipeline` restores the faces of up to `DISPLAY_EYE_DISTANCE` for the timeline alone.
+    If that limit is 0, a `pipeline` restores each track's best face, up to `DISPLAY_EYE_DISTANCE`, for the timeline.
     """
 
     recognizer: Recognizer
@@ -74,11 +60,11 @@ class FaceEmbedder(NamedTuple):
 
     @torch.inference_mode()
     def embed_faces(self, observations: Sequence[Observation]) -> list[EmbeddedFace]:
-        limit = self.max_eye_distance or DISPLAY_EYE_DISTANCE
-        small = {index: face.crop for index, face in enumerate(observations) if face.eye_distance <= limit}
+        small = {
+            index: face.crop for index, face in enumerate(observations) if face.eye_distance <= self.max_eye_distance
+        }
         restored = dict(zip(small, self.pipeline.run_model(list(small.values())), strict=True)) if self.pipeline else {}
-        replacements = restored if self.max_eye_distance else {}
-        crops = torch.stack([replacements.get(index, face.crop) for index, face in enumerate(observations)])
+        crops = torch.stack([restored.get(index, face.crop) for index, face in enumerate(observations)])
         batches = crops.to(self.device).split(EMBEDDING_BATCH_SIZE)
         embeddings = torch.cat([self.recognizer(convert_to_float(batch)) for batch in batches])
         return [EmbeddedFace(face, restored.get(index), embeddings[index]) for index, face in enumerate(observations)]
@@ -87,6 +73,22 @@ class FaceEmbedder(NamedTuple):
         remaining = iter(segments)
         while batch := list(islice(remaining, EMBEDDING_BATCH_SIZE)):
             yield from zip(batch, self.embed_faces([segment.best for segment in batch]), strict=True)
+
+    @torch.inference_mode()
+    def create_track(self, start: float, end: float, faces: Sequence[EmbeddedFace]) -> Track:
+        best, restored, _ = faces[0]
+        if self.pipeline and not self.max_eye_distance and best.eye_distance <= DISPLAY_EYE_DISTANCE:
+            (restored,) = self.pipeline.run_model([best.crop])
+        return Track(
+            start=start,
+            end=end,
+            time=best.time,
+            box=best.box,
+            eye_distance=best.eye_distance,
+            embeddings=[face.embedding.cpu().numpy().tobytes() for face in faces],
+            crop_jpeg=encode_jpeg(best.crop),
+            restored_jpeg=None if restored is None else encode_jpeg(restored),
+        )
 
 
 class OpenTrack(NamedTuple):
@@ -97,7 +99,7 @@ class OpenTrack(NamedTuple):
 
 
 def link_segments(
-    segments: Iterable[tuple[Segment, EmbeddedFace]], recognizer: Recognizer, min_link_score: float
+    segments: Iterable[tuple[Segment, EmbeddedFace]], embedder: FaceEmbedder, min_link_score: float
 ) -> Iterator[Track]:
     """Join each track's segments. A tracker can jump to another person, so a face unlike its track starts a new one."""
     open_tracks: dict[int, OpenTrack] = {}
@@ -105,12 +107,12 @@ def link_segments(
         start, faces = segment.start, [face]
         if track := open_tracks.pop(segment.track_index, None):
             earlier = torch.stack([other.embedding for other in (*track.faces, track.latest)])
-            if recognizer.compute_scores(face.embedding[None], earlier).max() >= min_link_score:
+            if embedder.recognizer.compute_scores(face.embedding[None], earlier).max() >= min_link_score:
                 start, faces = track.start, sorted([*track.faces, face], key=lambda one: -one.observation.quality_score)
             else:
-                yield create_track(track.start, track.end, track.faces)
+                yield embedder.create_track(track.start, track.end, track.faces)
         if segment.is_last:
-            yield create_track(start, segment.end, faces[:BEST_FRAME_COUNT])
+            yield embedder.create_track(start, segment.end, faces[:BEST_FRAME_COUNT])
         else:
             open_tracks[segment.track_index] = OpenTrack(start, segment.end, faces[:BEST_FRAME_COUNT], face)
 

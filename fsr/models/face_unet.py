@@ -90,7 +90,8 @@ class FaceUNet(Restorer):
         nn.init.zeros_(self.head.weight)
 
     def predict_residual(self, upsampled: Tensor) -> Tensor:
-        features4 = self.encoder4(4 * F.pad(upsampled, self.padding, "replicate") - 2)
+        padded = F.pad(upsampled, self.padding, "replicate").contiguous(memory_format=torch.channels_last)
+        features4 = self.encoder4(4 * padded - 2)
         features8 = self.encoder8(features4)
         tokens = self.encoder16(features8).flatten(2).transpose(1, 2) + self.position_embedding
         features16 = self.transformer(tokens).unflatten(1, self.token_grid).permute(0, 3, 1, 2)

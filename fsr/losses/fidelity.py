@@ -1,4 +1,4 @@
-"""Pixel, SSIM and grid losses."""
+"""Pixel, SSIM, grid and pattern losses."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,8 @@ from fsr.ops.color import compute_luma
 CHARBONNIER_EPSILON = 1e-3
 GRID_PERIOD = 8
 GRID_WINDOW_SIZE = 32
-GRID_EPSILON = 1e-4
+PATTERN_KERNEL_SIZE = 7
+PATTERN_EPSILON = 1e-4
 
 
 def compute_charbonnier_loss(sr: Tensor, hr: Tensor) -> Tensor:
@@ -33,7 +34,14 @@ def compute_grid_loss(sr: Tensor, hr: Tensor) -> Tensor:
     error = (sr - hr).mean(0)
     padded = F.pad(error, [0, -error.shape[2] % GRID_WINDOW_SIZE, 0, -error.shape[1] % GRID_WINDOW_SIZE])
     tiles = F.avg_pool2d(F.pixel_unshuffle(padded, GRID_PERIOD), GRID_WINDOW_SIZE // GRID_PERIOD)
-    return (tiles.unflatten(0, (len(error), -1)).var(1, correction=0).mean() + GRID_EPSILON**2).sqrt()
+    return (tiles.unflatten(0, (len(error), -1)).var(1, correction=0).mean() + PATTERN_EPSILON**2).sqrt()
+
+
+def compute_pattern_loss(sr: Tensor, hr: Tensor) -> Tensor:
+    """Return the RMS of the batch's mean error, high-pass filtered: the marks that a network draws on every face."""
+    error = (sr - hr).mean(0)
+    local_mean = F.avg_pool2d(error, PATTERN_KERNEL_SIZE, 1, PATTERN_KERNEL_SIZE // 2, count_include_pad=False)
+    return ((error - local_mean).square().mean() + PATTERN_EPSILON**2).sqrt()
 
 
 PIXEL_FUNCTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {

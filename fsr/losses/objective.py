@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fsr.errors import InputError
 from fsr.losses.base import EXTRA_LOSSES, LossBatch
-from fsr.losses.fidelity import PixelLoss, SsimLoss, compute_grid_loss
+from fsr.losses.fidelity import PixelLoss, SsimLoss, compute_grid_loss, compute_pattern_loss
 from fsr.losses.identity import IdentityLoss
 from fsr.recognition.base import Recognizer
 from fsr.registry import Fraction
@@ -26,6 +26,7 @@ class LossSettings:
     contrastive_weight: NonNegativeFloat = 0.0
     contrastive_temperature: PositiveFloat = 0.1
     grid_weight: NonNegativeFloat = 0.0
+    pattern_weight: NonNegativeFloat = 0.0
     identity_start: Fraction = 0.0
     extra_recognizers: list[str | dict[str, Any]] = field(default_factory=list)
     extra_weights: dict[str, NonNegativeFloat] = field(default_factory=dict)
@@ -54,7 +55,10 @@ class Objective(nn.Module):
         for name in settings.extra_weights:
             self.losses[name] = EXTRA_LOSSES.create_instance({"name": name})
         self.identity_loss = IdentityLoss(recognizers, self.identity_weights, settings.contrastive_temperature)
-        self.grid_weight = settings.grid_weight if self.identity_weights else 0
+        self.penalties = (
+            ("grid", settings.grid_weight, compute_grid_loss),
+            ("pattern", settings.pattern_weight, compute_pattern_loss),
+        )
         self.identity_start = settings.identity_start if any(self.weights.values()) else 0
 
     def uses_identity(self, progress: float) -> bool:
@@ -70,7 +74,8 @@ class Objective(nn.Module):
         if use_identity:
             terms |= self.identity_loss(sr, batch)
             weighted_terms += [weight * terms[name] for name, weight in self.identity_weights.items()]
-            if self.grid_weight:
-                terms["grid"] = compute_grid_loss(sr, batch.hr)
-                weighted_terms.append(self.grid_weight * terms["grid"])
+            for name, weight, compute_penalty in self.penalties:
+                if weight and self.identity_weights:
+                    terms[name] = compute_penalty(sr, batch.hr)
+                    weighted_terms.append(weight * terms[name])
         return terms | {"total": torch.stack(weighted_terms).sum()}

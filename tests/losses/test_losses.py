@@ -3,17 +3,18 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import uniform_filter
 from scipy.special import logsumexp
 
 from fsr.errors import InputError
 from fsr.faces.alignment import get_reference_landmarks
 from fsr.losses.base import LossBatch
-from fsr.losses.fidelity import compute_grid_loss
+from fsr.losses.fidelity import compute_grid_loss, compute_pattern_loss
 from fsr.losses.identity import compute_contrastive_loss, compute_unit_distance, sample_crop_jitter
 from fsr.losses.objective import LossSettings, Objective
 from fsr.recognition.registry import create_recognizer
 
-WEIGHTS = {"pixel": 2.0, "ssim": 0.1, "embedding": 0.2, "feature": 0.3, "contrastive": 0.4, "grid": 0.5}
+WEIGHTS = {"pixel": 2.0, "ssim": 0.1, "embedding": 0.2, "feature": 0.3, "contrastive": 0.4, "grid": 0.5, "pattern": 0.6}
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +61,15 @@ def test_grid_loss_counts_only_a_pattern_that_the_faces_share():
     assert compute_grid_loss(hr + inverted_on_the_right, hr).item() == pytest.approx(0.1, abs=1e-5)
     assert compute_grid_loss(hr + torch.stack([stripes, -stripes])[:, None, None], hr) < 2e-4
     assert compute_grid_loss(hr + 0.1, hr) < 2e-4
+
+
+@given(st.integers(1, 3), st.integers(8, 40), st.integers(8, 40))
+def test_pattern_loss_equals_a_scipy_high_pass_filter(batch_size, height, width):
+    sr, hr = torch.rand(2, batch_size, 3, height, width)
+    error = (sr - hr).mean(0).numpy()
+    sums, counts = (uniform_filter(array, (1, 7, 7), mode="constant") for array in (error, np.ones_like(error)))
+    expected = np.sqrt(np.square(error - sums / counts).mean())
+    assert compute_pattern_loss(sr, hr).item() == pytest.approx(expected, abs=1e-5)
 
 
 def test_embedding_distance_is_two_minus_twice_the_cosine():

@@ -11,6 +11,7 @@ optimizer:
   learning_rate: 1.5e-3
   weight_decay: 0.1
 loss:
+  embedding_weight: 0.022
   grid_weight: 0.0
 trainer:
   max_steps: 2800

@@ -13,6 +13,7 @@ optimizer:
   learning_rate: 1.5e-3
   weight_decay: 0.05
 loss:
+  embedding_weight: 0.022
   grid_weight: 0.0
 trainer:
   max_steps: 5000

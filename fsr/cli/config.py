@@ -21,6 +21,7 @@ PATH_KEY_PATTERN = re.compile(r"(root|directory|file|\.path|resume_from|initial_
 # Settings that no YAML file lists, and that need no `+` all the same.
 UNLISTED_KEYS = ("data.test_roots", "loss.extra_weights", "model.back_projection_steps", "model.mirror_ensemble")
 PATH_LIST_KEY_PATTERN = re.compile(r"(models|recognizers)$")
+REQUIRED_KEY_DELETION_PATTERN = re.compile(r"~(?!experiment\b)(\w+(?:\.name)?)(=|$)")
 
 
 def build_parser(command: str, description: str) -> argparse.ArgumentParser:
@@ -85,6 +86,8 @@ def iterate_settings(config: dict[str, Any], prefix: str = "") -> Iterator[tuple
 
 def compose_config(config_name: str, overrides: Sequence[str], config_directory: Path | None = None) -> dict[str, Any]:
     """Return conf/`config_name`.yaml with `overrides` applied, as plain values."""
+    for deletion in filter(None, map(REQUIRED_KEY_DELETION_PATTERN.match, overrides)):
+        raise InputError(f"{deletion[1]} is required. Remove the override {deletion.string}.")
     quoted = [quote_paths(override) for override in overrides]
     if config_directory:
         quoted.append(f"hydra.searchpath=[{quote_text(f'file://{config_directory.resolve()}')}]")

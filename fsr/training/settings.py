@@ -17,6 +17,7 @@ from fsr.serialization import read_model_file
 
 SCRATCH_DEFAULTS = {"learning_rate": 3e-3, "identity_start": 0.5}
 FINE_TUNING_DEFAULTS = {"learning_rate": 3e-4, "identity_start": 0.0}
+FEATURE_WEIGHT_RATIO = 2  # Of loss.embedding_weight.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,8 +81,15 @@ class TrainingSettings:
     choices: dict[str, Any]  # The config groups that the command line selected.
 
 
+def choose_feature_weight(config: dict[str, Any]) -> float:
+    """`compact`'s embedding is trained to ignore blur, so as the only loss recognizer it needs the feature term too."""
+    weight = config["loss"].get("embedding_weight")
+    is_compact = config["loss_recognizer"]["name"] == "compact" and not config["loss"].get("extra_recognizers")
+    return FEATURE_WEIGHT_RATIO * weight if is_compact and isinstance(weight, int | float) else 0.0
+
+
 def resolve_defaults(config: dict[str, Any]) -> dict[str, Any]:
-    """Fill in the settings whose defaults depend on `initial_weights`, so that config.yaml records them."""
+    """Fill in the settings whose defaults depend on other settings, so that config.yaml records them."""
     defaults, model = SCRATCH_DEFAULTS, config["model"]
     if config["initial_weights"] is not None:
         defaults = FINE_TUNING_DEFAULTS
@@ -90,9 +98,10 @@ def resolve_defaults(config: dict[str, Any]) -> dict[str, Any]:
             # The ensemble would blur the output of a run whose degradation or faces are not symmetric.
             model = {key: value for key, value in initial_model.items() if key != "mirror_ensemble"}
     resolved = config | {"model": model}
-    for group, name in (("optimizer", "learning_rate"), ("loss", "identity_start")):
+    defaults = defaults | {"feature_weight": choose_feature_weight(config)}
+    for group, name in (("optimizer", "learning_rate"), ("loss", "identity_start"), ("loss", "feature_weight")):
         if config[group][name] is None:
-            resolved[group] = config[group] | {name: defaults[name]}
+            resolved[group] = resolved[group] | {name: defaults[name]}
     return resolved
 
 

@@ -104,6 +104,22 @@ def test_fine_tuning_inherits_the_network_and_its_training_images(run_fsr, tiny_
     assert [identity.name for identity in second.metadata.loss_recognizers] == ["compact"]
 
 
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ("loss.embedding_weight=0.01", 0.02),
+        ("loss.feature_weight=0", 0),
+        ("loss=pixel", 0),
+        ("loss_recognizer=onnx", 0),
+        ("loss.extra_recognizers=[own.onnx]", 0),
+        ("experiment=face_unet_x8 initial_weights=null", 0),
+    ],
+)
+def test_the_feature_term_is_a_default_of_compact_alone(run_fsr, overrides, expected):
+    output = run_fsr("train", *overrides.split(), "--cfg", "job").output
+    assert yaml.safe_load(output)["loss"]["feature_weight"] == expected
+
+
 def test_real_pairs_train(run_fsr, tiny_overrides, face_directory, tmp_path):
     shutil.copytree(face_directory, tmp_path / "pairs/hr")
     for path in shutil.copytree(face_directory, tmp_path / "pairs/lr").rglob("*.png"):
@@ -136,6 +152,9 @@ def test_any_path_needs_no_quoting_for_hydra(run_fsr, tmp_path, name):
     ("override", "message"),
     [
         ("batchsize=4", "batchsize is not a setting. Did you mean batch_size?"),
+        ("~loss", "loss is required. Remove the override ~loss."),
+        ("~loss_recognizer.name", "loss_recognizer.name is required"),
+        ("loss.embedding_weight=null", "loss.embedding_weight"),
         ("model=unet", "model=unet does not exist"),
         ("batch_size=0", "batch_size=0 is invalid"),
         ("model.widths=wide", "model.widths=wide is invalid"),

@@ -86,8 +86,9 @@ def iterate_settings(config: dict[str, Any], prefix: str = "") -> Iterator[tuple
 
 def compose_config(config_name: str, overrides: Sequence[str], config_directory: Path | None = None) -> dict[str, Any]:
     """Return conf/`config_name`.yaml with `overrides` applied, as plain values."""
-    for deletion in filter(None, map(REQUIRED_KEY_DELETION_PATTERN.match, overrides)):
-        raise InputError(f"{deletion[1]} is required. Remove the override {deletion.string}.")
+    for override in overrides:
+        if deletion := REQUIRED_KEY_DELETION_PATTERN.match(override):
+            raise InputError(f"{deletion[1]} is required. Remove the override {override}.")
     quoted = [quote_paths(override) for override in overrides]
     if config_directory:
         quoted.append(f"hydra.searchpath=[{quote_text(f'file://{config_directory.resolve()}')}]")

@@ -100,7 +100,7 @@ def resolve_defaults(config: dict[str, Any]) -> dict[str, Any]:
     resolved = config | {"model": model}
     defaults = defaults | {"feature_weight": choose_feature_weight(config)}
     for group, name in (("optimizer", "learning_rate"), ("loss", "identity_start"), ("loss", "feature_weight")):
-        if config[group][name] is None:
+        if config[group].get(name, 0) is None:
             resolved[group] = resolved[group] | {name: defaults[name]}
     return resolved
 

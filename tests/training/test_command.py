@@ -120,6 +120,13 @@ def test_the_feature_term_is_a_default_of_compact_alone(run_fsr, overrides, expe
     assert yaml.safe_load(output)["loss"]["feature_weight"] == expected
 
 
+def test_own_loss_group_may_omit_the_settings_with_computed_defaults(run_fsr, tmp_path):
+    (tmp_path / "conf/loss").mkdir(parents=True)
+    (tmp_path / "conf/loss/mine.yaml").write_text("embedding_weight: 0.01")
+    output = run_fsr("train", "loss=mine", "--config-dir", tmp_path / "conf", "--cfg", "job").output
+    assert yaml.safe_load(output)["loss"] == {"embedding_weight": 0.01}
+
+
 def test_real_pairs_train(run_fsr, tiny_overrides, face_directory, tmp_path):
     shutil.copytree(face_directory, tmp_path / "pairs/hr")
     for path in shutil.copytree(face_directory, tmp_path / "pairs/lr").rglob("*.png"):

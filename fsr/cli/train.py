@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from fsr.cli.config import build_parser, compose_config, list_group_choices
+from fsr.cli.config import build_parser, compose_config, list_group_choices, parse_override_values
 from fsr.cli.options import import_plugins
 from fsr.cli.sweep import run_sweep
 
@@ -22,7 +22,8 @@ def compose_new_config(overrides: Sequence[str], config_directory: Path | None) 
     register_plugin_configs(overrides)
     config = compose_config("train", overrides, config_directory)
     import_plugins(config["plugins"])
-    return make_paths_absolute(resolve_defaults(config)) | {"choices": list_group_choices(overrides)}
+    config = resolve_defaults(config, parse_override_values(overrides))
+    return make_paths_absolute(config) | {"choices": list_group_choices(overrides)}
 
 
 def run_command(arguments: list[str]) -> int:

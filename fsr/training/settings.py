@@ -1,6 +1,7 @@
 """The validated settings of a training run. docs/configuration.md describes each."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -88,15 +89,23 @@ def choose_feature_weight(config: dict[str, Any]) -> float:
     return FEATURE_WEIGHT_RATIO * weight if is_compact and isinstance(weight, int | float) else 0.0
 
 
-def resolve_defaults(config: dict[str, Any]) -> dict[str, Any]:
+def inherit_model(model: dict[str, Any], initial_weights: str, overridden_keys: Container[str]) -> dict[str, Any]:
+    """Return the `model=` settings of `initial_weights`, with those that this run sets itself on top."""
+    inherited = dict(read_model_file(resolve_model_path(initial_weights))[1].model)
+    # The ensemble would blur the output of a run whose degradation or faces are not symmetric.
+    inherited.pop("mirror_ensemble", None)
+    defaults = read_method_config(model["name"])
+    if model["name"] != inherited["name"]:
+        return inherited if model["name"] == "face_unet" and model == defaults else model
+    is_set = {key: f"model.{key}" in overridden_keys or value != defaults.get(key) for key, value in model.items()}
+    return inherited | {key: value for key, value in model.items() if is_set[key]}
+
+
+def resolve_defaults(config: dict[str, Any], overridden_keys: Container[str]) -> dict[str, Any]:
     """Fill in the settings whose defaults depend on other settings, so that config.yaml records them."""
     defaults, model = SCRATCH_DEFAULTS, config["model"]
     if config["initial_weights"] is not None:
-        defaults = FINE_TUNING_DEFAULTS
-        initial_model = read_model_file(resolve_model_path(str(config["initial_weights"])))[1].model
-        if model["name"] in (initial_model["name"], "face_unet") and model == read_method_config(model["name"]):
-            # The ensemble would blur the output of a run whose degradation or faces are not symmetric.
-            model = {key: value for key, value in initial_model.items() if key != "mirror_ensemble"}
+        defaults, model = FINE_TUNING_DEFAULTS, inherit_model(model, str(config["initial_weights"]), overridden_keys)
     resolved = config | {"model": model}
     defaults = defaults | {"feature_weight": choose_feature_weight(config)}
     for group, name in (("optimizer", "learning_rate"), ("loss", "identity_start"), ("loss", "feature_weight")):

@@ -1,12 +1,14 @@
 """Distill EdgeFace-XS into the `compact` recognizer.
 
-    python scripts/distill_recognizer.py TRAINING_SET -o checkpoints/compact.safetensors [--edgeface FILE]
+    python scripts/distill_recognizer.py TRAINING_SET -o compact.safetensors [--edgeface FILE]
 
 The student matches the teacher's embedding of an augmented face. Blending two faces makes new subjects. A share of the
 student's inputs is degraded, and none of the teacher's, so the student learns to recognize blurred faces.
+The output is also written during the run, so `--initial-weights` can continue an interrupted one.
 """
 
 import argparse
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -22,7 +24,7 @@ from fsr.degradation.augmentation import Augmentation
 from fsr.degradation.blind import BlindDegradation
 from fsr.devices import has_fast_bfloat16, resolve_device
 from fsr.io.atomic_write import write_file
-from fsr.losses.identity import compute_unit_distance
+from fsr.losses.identity import compute_unit_distance, sample_crop_jitter
 from fsr.ops.color import convert_to_float
 from fsr.recognition.compact import CompactNetwork
 from fsr.recognition.registry import create_recognizer
@@ -33,12 +35,20 @@ from fsr.training.schedule import Schedule
 
 IMAGE_SIZE = (128, 128)
 WEIGHT_DECAY = 0.05
-DEGRADED_SHARE = 0.3
+CHECKPOINT_INTERVAL = 200  # In steps.
 
 
-def distill_recognizer(arguments: argparse.Namespace) -> CompactNetwork:
+def write_weights(network: CompactNetwork, path: Path) -> None:
+    weights = {
+        name: (value.half() if value.is_floating_point() else value).cpu().contiguous()
+        for name, value in network.state_dict().items()
+    }
+    write_file(path, safetensors.torch.save(weights))
+
+
+def distill_recognizer(arguments: argparse.Namespace) -> None:
     device, batch_size = resolve_device(), arguments.batch_size
-    degraded_count = round(DEGRADED_SHARE * batch_size)
+    degraded_count = math.ceil(arguments.degraded_share * batch_size)
     dataset = load_dataset("data=pretraining", f"data.root={arguments.training_set}")
     teacher = create_recognizer({"name": "edgeface", "path": arguments.edgeface}, dataset.reference_landmarks).to(
         device
@@ -46,17 +56,18 @@ def distill_recognizer(arguments: argparse.Namespace) -> CompactNetwork:
     student = CompactNetwork().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if arguments.initial_weights:
         student.load_state_dict(safetensors.torch.load_file(arguments.initial_weights))
-    augmentation = Augmentation(image_size=IMAGE_SIZE, geometry_strength=1.5)
+    augmentation = Augmentation(image_size=IMAGE_SIZE, blend_probability=0.2)
     degradation = BlindDegradation(scale=1, image_size=IMAGE_SIZE, min_scale=3, clean_probability=0.6).to(device)
     optimizer = MuonAdamW(student, use_muon=True, weight_decay=WEIGHT_DECAY)
     optimize: Callable[[Any], Any] = partial(torch.compile, dynamic=False) if arguments.compile else lambda stage: stage
-    augment_faces, run_teacher, run_student = map(optimize, (augmentation, teacher.extract_features, student))
+    mix_faces, run_teacher, run_student = map(optimize, (augmentation.mix_faces, teacher.extract_features, student))
 
     def take_step(inputs: dict[str, Tensor]) -> Tensor:
-        faces = augment_faces(convert_to_float(dataset.layout.get_canvases(inputs["rows"]).contiguous()), inputs)
+        faces = mix_faces(convert_to_float(dataset.layout.get_faces(inputs["rows"]).contiguous()), inputs)
         degraded = torch.cat([degradation(faces[:degraded_count], inputs).clamp(0, 1), faces[degraded_count:]])
         student_crops, teacher_crops = (
-            teacher.crop_faces(images).contiguous(memory_format=torch.channels_last) for images in (degraded, faces)
+            teacher.crop_faces(images, inputs["crop_jitter"]).contiguous(memory_format=torch.channels_last)
+            for images in (degraded, faces)
         )
         with torch.autocast(device.type, torch.bfloat16, has_fast_bfloat16(device), cache_enabled=False):
             loss = compute_unit_distance(run_student(student_crops)[-1], run_teacher(teacher_crops)[-1])
@@ -66,19 +77,20 @@ def distill_recognizer(arguments: argparse.Namespace) -> CompactNetwork:
         return loss.detach()
 
     step_function = CudaGraphFunction(take_step) if device.type == "cuda" else take_step
-    schedule, generator, start_time = Schedule(arguments.steps, None), torch.Generator(device), time.monotonic()
+    schedule = Schedule(arguments.steps, arguments.max_seconds)
+    generator, start_time = torch.Generator(device), time.monotonic()
     for batch in BatchStream(dataset.get_split("train"), device, batch_size=batch_size, seed=0):
         optimizer.learning_rate.fill_(arguments.learning_rate * schedule.learning_rate_factor)
         batch |= augmentation.sample_parameters(batch_size, generator)
+        batch["crop_jitter"] = sample_crop_jitter(batch_size, generator)
         loss = step_function(batch | degradation.sample_parameters(degraded_count, generator))
         schedule.step += 1
-        if schedule.step % 500 == 0 or schedule.step == 1:
-            print(
-                f"Step {schedule.step}, {time.monotonic() - start_time:.0f} s: distance {loss.item():.4f}", flush=True
-            )
+        schedule.elapsed_seconds = time.monotonic() - start_time
+        if schedule.step % CHECKPOINT_INTERVAL == 1 or schedule.progress >= 1:
+            print(f"Step {schedule.step}, {schedule.elapsed_seconds:.0f} s: distance {loss.item():.4f}", flush=True)
+            write_weights(student, arguments.output)
         if schedule.progress >= 1:
             break
-    return student
 
 
 def main() -> None:
@@ -89,16 +101,16 @@ def main() -> None:
     parser.add_argument("--initial-weights", type=Path, help="a compact recognizer to continue")
     parser.add_argument("--learning-rate", type=float, default=3e-3)
     parser.add_argument("--steps", type=int, default=8000)
+    parser.add_argument("--max-seconds", type=float, help="a time limit, which the learning rate follows too")
     parser.add_argument("--batch-size", type=int, default=512)
+    parser.add_argument("--degraded-share", type=float, default=0.15, help="of the student's inputs; above 0")
     parser.add_argument("--compile", action="store_true")
     arguments = parser.parse_args()
+    if arguments.output.exists():
+        parser.error(f"{arguments.output} exists, and an unfinished run would replace it. Choose another --output.")
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
-    state = distill_recognizer(arguments).state_dict()
-    weights = {
-        name: (value.half() if value.is_floating_point() else value).cpu().contiguous() for name, value in state.items()
-    }
-    write_file(arguments.output, safetensors.torch.save(weights))
+    distill_recognizer(arguments)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,13 @@
 # @package _global_
 # The stage from which both pretrained restorers start. docs/pretrained.md has the commands in order.
 defaults:
-  - override /data: pretraining
+  - pretraining
   - override /loss: pixel
 
-initial_weights: outputs/face_unet_lfw
 output_directory: outputs/face_unet_base
-batch_size: 32
-monitor: last
 augmentation:
-  blend_probability: 0.0
+  blend_probability: 0.3
 optimizer:
-  learning_rate: 2e-3
-  weight_decay: 0.05
+  weight_decay: 0.1
 trainer:
-  max_steps: 3020
+  max_steps: 26390

@@ -1,20 +1,17 @@
 # @package _global_
-# The last stage of the pretrained face_unet_x8. docs/pretrained.md has the commands in order.
+# The pretrained face_unet_x8, after face_unet_base. docs/pretrained.md has the commands in order.
 defaults:
-  - override /data: lfw
-  - override /loss_recognizer: edgeface
+  - pretraining
 
-initial_weights: outputs/face_unet_x8_large
-monitor: last
-model:
-  mirror_ensemble: true
+initial_weights: outputs/face_unet_base
 augmentation:
-  blend_probability: 0.0
+  blend_probability: 0.3
 optimizer:
-  learning_rate: 8e-4
-  weight_decay: 0.05
+  learning_rate: 1.5e-3
+  weight_decay: 0.1
 loss:
-  embedding_weight: 0.025
-  extra_recognizers: [compact]
+  embedding_weight: 0.035
+  pattern_weight: 1.0
+  extra_recognizers: [edgeface]
 trainer:
-  max_steps: 1300
+  max_steps: 22211

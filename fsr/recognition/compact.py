@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -82,3 +83,8 @@ class CompactRecognizer(Recognizer):
 
     def extract_features(self, crops: Tensor) -> list[Tensor]:
         return self.network(crops)
+
+    def forward(self, faces: Tensor) -> Tensor:
+        """Average the embeddings of each crop and its mirror image. A loss has one pass, by `extract_face_features`."""
+        crops = self.crop_faces(faces).contiguous(memory_format=torch.channels_last)
+        return F.normalize(self.network(crops)[-1].float() + self.network(crops.flip(3))[-1])

@@ -41,10 +41,11 @@ def test_compact(compact, orl_faces):
     check_recognizer(compact, orl_faces)
 
 
-def test_compact_equals_the_unfolded_network_on_the_arcface_crop(compact, orl_faces):
+def test_compact_equals_the_unfolded_network_on_the_arcface_crop_and_its_mirror_image(compact, orl_faces):
     network = CompactNetwork().eval()
     network.load_state_dict(load_file(CHECKPOINT_DIRECTORY / "compact.safetensors"))
-    expected = torch.nn.functional.normalize(network(orl_faces[:2, :, 2:114, 8:120])[-1])
+    crops = orl_faces[:2, :, 2:114, 8:120]
+    expected = torch.nn.functional.normalize(network(crops)[-1] + network(crops.flip(3))[-1])
     torch.testing.assert_close(compact(orl_faces[:2]), expected, atol=1e-4, rtol=0)
 
 

@@ -25,7 +25,7 @@ from fsr.models.loading import load_model, resolve_model_path
 from fsr.recognition.registry import create_recognizer
 
 MAX_EYE_DISTANCE = 10  # The largest face to restore, for weights that have no shipped defaults.
-INDEX_VERSION = 1  # Raise it when detection, tracking or the choice of frames changes.
+INDEX_VERSION = 2  # Raise it when detection, tracking, the choice of frames or the embedding method changes.
 
 
 class FileIndex(BaseModel):
@@ -59,7 +59,7 @@ class SearchModels:
         if pipeline and max_eye_distance is None:
             max_eye_distance = shipped.max_eye_distance if shipped else min(MAX_EYE_DISTANCE, pipeline.max_eye_distance)
         self.embedder = FaceEmbedder(self.recognizer, pipeline, float(max_eye_distance or 0), device)
-        self.embedder_key = hash_values(self.weights_key, self.embedder.max_eye_distance)
+        self.embedder_key = hash_values(INDEX_VERSION, self.weights_key, self.embedder.max_eye_distance)
         self.shipped_threshold = shipped.threshold if shipped and shipped.max_eye_distance == max_eye_distance else None
 
 
@@ -82,7 +82,7 @@ class SearchIndex:
 
     def get_file_index(self, file: InputFile) -> tuple[FileIndex, bool]:
         """Return the tracks of `file`, and whether they came from the index."""
-        settings = (INDEX_VERSION, self.models.embedder_key, float(self.models.finder.min_eye_distance), file.is_video)
+        settings = (self.models.embedder_key, float(self.models.finder.min_eye_distance), file.is_video)
         try:
             path = self.directory / f"{hash_values(compute_sha256(file.path), *settings)}.json"
         except OSError as error:

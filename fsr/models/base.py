@@ -43,10 +43,6 @@ class Restorer(nn.Module):
     def fit(self, batches: Iterable[ExampleBatch]) -> None:
         """Initialize in closed form, without gradients. `batches` is shuffled and can be iterated repeatedly."""
 
-    def load_initial_weights(self, weights: dict[str, Tensor]) -> None:
-        """Start from another model's `weights`. Raise `RuntimeError` if they do not fit."""
-        self.load_state_dict(weights)
-
     def restore_for_training(self, lr: Tensor, subject_indices: Tensor) -> Tensor:
         """Like `forward`. `subject_indices`, (B, 2), holds the subjects that each possibly blended face shows."""
         return self(lr)

@@ -1,7 +1,6 @@
 """The default restorer: convolutions at 1/4 and 1/8 of the face's size, around a transformer at 1/16."""
 
 import math
-import re
 from typing import ClassVar
 
 import torch
@@ -14,7 +13,6 @@ from fsr.ops.resize import Size
 
 TOKEN_SIZE = 16
 HEAD_WIDTH = 32
-BRANCH_OUTPUT_PATTERN = re.compile(r"\.(conv2|projection|mlp\.3)\.")  # The last layer of each residual branch.
 
 
 class ResidualBlock(nn.Module):
@@ -90,16 +88,6 @@ class FaceUNet(Restorer):
         self.upsample2 = nn.Sequential(nn.Conv2d(width4, 64, 3, padding=1), nn.PixelShuffle(2), nn.SiLU())
         self.head = nn.Conv2d(16, 12, 3, padding=1, bias=False)
         nn.init.zeros_(self.head.weight)
-
-    def load_initial_weights(self, weights: dict[str, Tensor]) -> None:
-        """Also accept a shallower network. Each added block starts as the identity, so the output is unchanged."""
-        final_norm = f"transformer.{len(self.transformer) - 1}."
-        weights = {re.sub(r"^transformer\.\d+\.(?=weight|bias)", final_norm, name): weights[name] for name in weights}
-        defaults = {
-            name: torch.zeros_like(tensor) if BRANCH_OUTPUT_PATTERN.search(name) else tensor
-            for name, tensor in self.state_dict().items()
-        }
-        self.load_state_dict(defaults | weights)
 
     def predict_residual(self, upsampled: Tensor) -> Tensor:
         padded = F.pad(upsampled, self.padding, "replicate").contiguous(memory_format=torch.channels_last)

@@ -55,7 +55,7 @@ def load_initial_weights(restorer: Restorer, metadata: ModelMetadata, model: str
     """Load `model` into `restorer`, and make `metadata` inherit everything that it derives from."""
     weights, initial = read_model_file(resolve_model_path(model))
     try:
-        restorer.load_initial_weights(weights)
+        restorer.load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(
             f"initial_weights={model} is {initial.model} for scale={initial.scale} and image_size="

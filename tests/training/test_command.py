@@ -104,15 +104,10 @@ def test_fine_tuning_inherits_the_network_and_its_training_images(run_fsr, tiny_
     assert [identity.name for identity in second.metadata.loss_recognizers] == ["compact"]
 
 
-def test_fine_tuning_changes_only_the_given_model_settings(run_fsr, tiny_overrides, tmp_path):
-    assert run_fsr("train", *tiny_overrides, "trainer.max_steps=2", "output_directory=first").status == 0
-    overrides = [override for override in tiny_overrides if not override.startswith("model.")]
-    overrides += ["initial_weights=first", "trainer.max_steps=0", "model.transformer_depth=5"]  # Equals the default.
-    assert run_fsr("train", *overrides, "output_directory=second").status == 0
-    first, second = (fsr.load_model(tmp_path / name) for name in ("first", "second"))
-    assert second.metadata.model == first.metadata.model | {"transformer_depth": 5}
-    lr = torch.rand(2, 3, 8, 8)
-    torch.testing.assert_close(second(lr), first(lr))
+@pytest.mark.parametrize(("key", "value"), [("mirror_ensemble", True), ("transformer_depth", 5)])  # 5 is the default.
+def test_fine_tuning_changes_only_the_given_model_setting(run_fsr, key, value):
+    output = run_fsr("train", "initial_weights=face_unet_x8", f"model.{key}={value}", "--cfg", "job").output
+    assert yaml.safe_load(output)["model"] == fsr.load_model("face_unet_x8").metadata.model | {key: value}
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,18 @@
 # @package _global_
-# The pretrained face_unet_blind, after face_unet_base. docs/pretrained.md has the commands in order.
+# The last stage of the pretrained face_unet_blind. docs/pretrained.md has the commands in order.
 defaults:
-  - face_unet_x8
-  - override /degradation: blind
+  - face_unet_blind_base
+  - override /data: lfw
 
-degradation:
-  crop_probability: 0.5
-  clean_probability: 0.3
+initial_weights: outputs/face_unet_blind_base
+output_directory: null
+batch_size: 16
+augmentation:
+  blend_probability: 0.0
+optimizer:
+  learning_rate: 1e-4
 loss:
-  identity_start: 0.25
+  feature_weight: 0.06
+  identity_start: 0.0
 trainer:
-  max_steps: 18604
+  max_steps: 250

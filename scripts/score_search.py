@@ -41,6 +41,7 @@ from fsr.metrics import compute_interval, compute_match_threshold, sample_bootst
 from fsr.models.loading import load_model
 from fsr.ops.color import convert_to_uint8
 
+MAP_TOLERANCE = 0.5  # In points of mAP. Restoring takes time, so a larger limit must gain more than this.
 CLIP_SIZE, CLIP_SECONDS = (640, 480), 1.9
 FACES_PER_CLIP = CLIP_SIZE[0] * CLIP_SIZE[1] // CELL_SIZE**2
 SIZE_RANGES = ((6, 10), (10, 30))
@@ -155,7 +156,7 @@ class ClipSet:
         return score_tracks(tracks, self.queries, self.models.recognizer), np.array(appearances)
 
     def compare_limits(self, limits: Sequence[float], min_link_score: float) -> float:
-        """Print the mean average precisions, and return the smallest of the best `limits`. The first is 0."""
+        """Print the mean average precisions, and return the smallest of `limits` near the best. The first is 0."""
         print("\n| Restored up to | mAP % | Gain | mAP %, under 10 px | Gain |\n|---|---|---|---|---|")
         precisions = {}
         for limit in limits:
@@ -164,7 +165,8 @@ class ClipSet:
             pairs = zip(precisions[limit], precisions[0], strict=True)
             cells = [f"{format_mean(new)} | {format_mean(new - old) if limit else ''}" for new, old in pairs]
             print(f"| {limit:g} px | {' | '.join(cells)} |")
-        return max(precisions, key=lambda limit: precisions[limit][0].mean())
+        means = {limit: values[0].mean() for limit, values in precisions.items()}
+        return min(limit for limit in limits if means[limit] >= max(means.values()) - MAP_TOLERANCE)
 
 
 def choose_defaults(arguments: argparse.Namespace, models: SearchModels) -> None:

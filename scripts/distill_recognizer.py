@@ -35,6 +35,7 @@ from fsr.training.schedule import Schedule
 
 IMAGE_SIZE = (128, 128)
 WEIGHT_DECAY = 0.05
+DEGRADED_SHARE = 0.15
 CHECKPOINT_INTERVAL = 200  # In steps.
 
 
@@ -48,7 +49,7 @@ def write_weights(network: CompactNetwork, path: Path) -> None:
 
 def distill_recognizer(arguments: argparse.Namespace) -> None:
     device, batch_size = resolve_device(), arguments.batch_size
-    degraded_count = math.ceil(arguments.degraded_share * batch_size)
+    degraded_count = math.ceil(DEGRADED_SHARE * batch_size)
     dataset = load_dataset("data=pretraining", f"data.root={arguments.training_set}")
     teacher = create_recognizer({"name": "edgeface", "path": arguments.edgeface}, dataset.reference_landmarks).to(
         device
@@ -103,7 +104,6 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=8000)
     parser.add_argument("--max-seconds", type=float, help="a time limit, which the learning rate follows too")
     parser.add_argument("--batch-size", type=int, default=512)
-    parser.add_argument("--degraded-share", type=float, default=0.15, help="of the student's inputs; above 0")
     parser.add_argument("--compile", action="store_true")
     arguments = parser.parse_args()
     if arguments.output.exists():

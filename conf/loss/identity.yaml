@@ -7,6 +7,7 @@ contrastive_weight: 0.0
 contrastive_temperature: 0.1
 grid_weight: 0.7 # applies with the identity terms
 pattern_weight: 0.0 # likewise
+gradient_sigma: 0.0 # in pixels; blurs the gradient of the identity terms
 identity_start: null # as a share of the run; null: 0.5 from scratch, 0 with initial_weights
 extra_recognizers: [] # averaged with loss_recognizer
 extra_weights: {} # of losses from fsr.register_loss

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fsr.errors import InputError
 from fsr.losses.base import EXTRA_LOSSES, LossBatch
 from fsr.losses.fidelity import PixelLoss, SsimLoss, compute_grid_loss, compute_pattern_loss
-from fsr.losses.identity import IdentityLoss
+from fsr.losses.identity import IdentityLoss, blur_gradient
 from fsr.recognition.base import Recognizer
 from fsr.registry import Fraction
 
@@ -27,6 +27,7 @@ class LossSettings:
     contrastive_temperature: PositiveFloat = 0.1
     grid_weight: NonNegativeFloat = 0.0
     pattern_weight: NonNegativeFloat = 0.0
+    gradient_sigma: NonNegativeFloat = 0.0
     identity_start: Fraction = 0.0
     extra_recognizers: list[str | dict[str, Any]] = field(default_factory=list)
     extra_weights: dict[str, NonNegativeFloat] = field(default_factory=dict)
@@ -59,6 +60,7 @@ class Objective(nn.Module):
             ("grid", settings.grid_weight, compute_grid_loss),
             ("pattern", settings.pattern_weight, compute_pattern_loss),
         )
+        self.gradient_sigma = settings.gradient_sigma
         self.identity_start = settings.identity_start if any(self.weights.values()) else 0
 
     def uses_identity(self, progress: float) -> bool:
@@ -72,7 +74,7 @@ class Objective(nn.Module):
                 terms[name] = term
                 weighted_terms.append(self.weights[loss_name] * term)
         if use_identity:
-            terms |= self.identity_loss(sr, batch)
+            terms |= self.identity_loss(blur_gradient(sr, self.gradient_sigma), batch)
             weighted_terms += [weight * terms[name] for name, weight in self.identity_weights.items()]
             for name, weight, compute_penalty in self.penalties:
                 if weight and self.identity_weights:

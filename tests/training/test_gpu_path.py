@@ -11,7 +11,12 @@ from fsr.evaluation.fitting import fit_restorer
 from fsr.training import batches
 from fsr.training.batches import BatchStream
 
-ALL_TERMS = ("loss.feature_weight=0.01", "loss.contrastive_weight=0.01", "loss.pattern_weight=1")
+ALL_TERMS = (
+    "loss.feature_weight=0.01",
+    "loss.contrastive_weight=0.01",
+    "loss.pattern_weight=1",
+    "loss.gradient_sigma=2",
+)
 TINY_NETWORK = ("model.widths=[8,8,32]", "model.transformer_depth=1")
 CASES = [
     (*TINY_NETWORK, *ALL_TERMS),

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
@@ -25,6 +27,13 @@ ENCODER_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
+def resize_image(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    """Resample an L or RGB `image` to (width, height) `size` as Pillow's bicubic filter does, but vectorized."""
+    pixels = torch.from_numpy(np.array(image)).view(1, image.height, image.width, -1).permute(0, 3, 1, 2)
+    resized = F.interpolate(pixels, size[::-1], mode="bicubic", antialias=True)
+    return Image.fromarray(resized[0].permute(1, 2, 0).squeeze(2).numpy())
+
+
 @dataclass(frozen=True)
 class LayeredImage:
     """An 8-bit image whose colours are apart from what editing them must preserve."""
@@ -35,8 +44,8 @@ class LayeredImage:
 
     def resize_layers(self, size: tuple[int, int]) -> Self:
         """Return a bicubically resampled copy of (width, height) `size`."""
-        alpha = self.alpha.resize(size, Image.Resampling.BICUBIC) if self.alpha else None
-        return type(self)(self.color.resize(size, Image.Resampling.BICUBIC), alpha, self.icc_profile)
+        alpha = resize_image(self.alpha, size) if self.alpha else None
+        return type(self)(resize_image(self.color, size), alpha, self.icc_profile)
 
     def convert_to_tensor(self) -> Tensor:
         """Return the colours as (3, H, W) uint8 RGB."""

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
 from fsr.errors import InputError
-from fsr.io.image_writing import WRITABLE_IMAGE_SUFFIXES, LayeredImage, split_layers, write_image
+from fsr.io.image_writing import WRITABLE_IMAGE_SUFFIXES, LayeredImage, resize_image, split_layers, write_image
 from fsr.io.images import list_files, open_image, read_rgb_image
 from fsr.io.input_files import expand_inputs
 from tests.media import EXAMPLE_PATH, read_example, read_pixels
@@ -141,3 +143,10 @@ def test_a_scan_takes_media_suffixes_in_any_case_and_each_file_once(tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(InputError, match="no images or videos in"):
         expand_inputs([tmp_path / "empty"])
+
+
+@given(st.sampled_from(["L", "RGB"]), st.integers(1, 40), st.integers(1, 40), st.integers(1, 16))
+def test_upsampling_matches_pillow_within_rounding(mode, height, width, factor):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)).convert(mode)
+    expected = image.resize((factor * width, factor * height), Image.Resampling.BICUBIC)
+    np.testing.assert_allclose(np.array(resize_image(image, expected.size), int), np.array(expected, int), atol=2)

@@ -16,6 +16,7 @@ from fsr.io.images import IMAGE_SUFFIXES, convert_to_rgb, convert_to_tensor
 
 WRITABLE_IMAGE_SUFFIXES = IMAGE_SUFFIXES - {".heic", ".heif"}
 MAX_WEBP_SIDE = 16383
+MAX_TORCH_RESIZE_PIXEL_COUNT = 50_000_000  # torch is faster than Pillow, but needs a second copy of the output.
 FORMATS_WITHOUT_ALPHA = ("BMP", "JPEG", "PPM")
 FORMATS_WITHOUT_GREY = ("WEBP",)
 ENCODER_OPTIONS: dict[str, dict[str, Any]] = {
@@ -28,7 +29,9 @@ ENCODER_OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def resize_image(image: Image.Image, size: tuple[int, int]) -> Image.Image:
-    """Resample an L or RGB `image` to (width, height) `size` as Pillow's bicubic filter does, but vectorized."""
+    """Resample an L or RGB `image` to (width, height) `size` with Pillow's bicubic kernel."""
+    if size[0] * size[1] > MAX_TORCH_RESIZE_PIXEL_COUNT:
+        return image.resize(size, Image.Resampling.BICUBIC)
     pixels = torch.from_numpy(np.array(image)).view(1, image.height, image.width, -1).permute(0, 3, 1, 2)
     resized = F.interpolate(pixels, size[::-1], mode="bicubic", antialias=True)
     return Image.fromarray(resized[0].permute(1, 2, 0).squeeze(2).numpy())

@@ -9,6 +9,7 @@ from torch import Generator, Tensor
 
 from fsr.degradation.base import Degradation
 from fsr.degradation.blur import RandomBlur, convolve_images
+from fsr.degradation.jpeg import MCU_SIZE
 from fsr.degradation.realistic import JpegQuality
 from fsr.degradation.sampling import Parameters, sample_mask, sample_uniform
 from fsr.degradation.sensor import Sensor
@@ -23,8 +24,9 @@ MAX_ROTATION = math.radians(25)
 class BlindDegradation(Degradation):
     """`realistic` over a range of scales. The result is warped back to `image_size`, as a whole-image pipeline does.
 
-    With `crop_probability`, the grid is that of an aligned crop downsampled by a power of two. With
-    `clean_probability`, the only degradation is bicubic downsampling. The `scale` argument has no effect.
+    With `crop_probability`, the grid is that of an aligned crop downsampled by a power of two, and JPEG's blocks
+    start at its corner. With `clean_probability`, the only degradation is bicubic downsampling. The `scale` argument
+    has no effect.
     """
 
     def __init__(
@@ -51,7 +53,7 @@ class BlindDegradation(Degradation):
         self.min_scale, self.max_scale = min_scale, max_scale
         self.crop_probability, self.clean_probability = crop_probability, clean_probability
         # The sensor holds the rotated face at the finest scale, in whole JPEG blocks.
-        self.sensor_size = (16 * math.ceil(1.25 * max(image_size) / min_scale / 16),) * 2
+        self.sensor_size = (MCU_SIZE * math.ceil(1.25 * max(image_size) / min_scale / MCU_SIZE),) * 2
         self.blur = RandomBlur(
             max_scale=max_scale,
             probability=probability,
@@ -70,11 +72,14 @@ class BlindDegradation(Degradation):
         # The square root favours coarse grids, where there is more to learn.
         scale = self.min_scale * (self.max_scale / self.min_scale) ** sample_uniform(batch_size, generator).sqrt()
         crop_scale = scale.log2().round().exp2().clamp(self.min_scale, self.max_scale)
+        margins = [(self.sensor_size[0] - length / crop_scale) / 2 for length in reversed(self.image_size)]
+        crop_shift = torch.stack(margins, 1) % MCU_SIZE
+        free_shift = sample_uniform((batch_size, 2), generator, -MCU_SIZE / 2, MCU_SIZE / 2)
         kernel_index = torch.randint(len(KERNELS), (batch_size,), generator=generator, device=generator.device)
         parameters = {
             "scale": torch.where(is_free, scale, crop_scale),
             "grid_angle": is_free * MAX_ROTATION * sample_uniform(batch_size, generator, -1, 1) ** 3,
-            "grid_shift": is_free[:, None] * sample_uniform((batch_size, 2), generator, -4, 4),
+            "grid_shift": torch.where(is_free[:, None], free_shift, crop_shift),
             "kernel_index": kernel_index * sample_mask(batch_size, generator, 0.6),  # Index 0 is bicubic.
             **self.blur.sample_parameters(batch_size, generator),
             **self.sensor.sample_parameters(batch_size, generator),

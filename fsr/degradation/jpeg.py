@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fsr.io.images import convert_to_pillow, convert_to_tensor
 from fsr.ops.color import convert_to_float, convert_to_uint8, quantize_images
 
+MCU_SIZE = 16  # The minimum coded unit of 4:2:0: one chroma block, in pixels.
 RGB_TO_YCBCR = ((0.299, 0.587, 0.114), (-0.168736, -0.331264, 0.5), (0.5, -0.418688, -0.081312))
 
 
@@ -55,7 +56,7 @@ class JpegCompression(nn.Module):
             decoded = [convert_to_tensor(round_trip_jpeg(convert_to_pillow(image), level)) for image, level in pairs]
             return convert_to_float(torch.stack(decoded).to(images.device))
         height, width = images.shape[2:]
-        images = F.pad(images, (0, -width % 16, 0, -height % 16), "replicate")
+        images = F.pad(images, (0, -width % MCU_SIZE, 0, -height % MCU_SIZE), "replicate")
         factor = torch.where(quality < 50, 50 / quality, 2 - quality / 50)[:, None]
         ycbcr = torch.einsum("oc,bchw->bohw", self.to_ycbcr, images * 255 - 128)
         luma = self.quantize_blocks(ycbcr[:, :1], factor * self.tables[0])

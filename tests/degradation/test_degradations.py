@@ -94,6 +94,19 @@ def test_clean_blind_crop_is_bicubic_downsampling_then_upsampling(orl_faces, sca
     assert compute_psnr(actual, expected).min() > 44
 
 
+@pytest.mark.parametrize(("scale", "image_size"), [(4, (128, 128)), (8, (128, 128)), (4, (128, 64))])
+def test_blind_crop_has_the_jpeg_blocks_of_the_saved_crop(scale, image_size):
+    degradation = create_degradation("blind", image_size=image_size, crop_probability=1, clean_probability=1).eval()
+    parameters = degradation.sample_parameters(64, torch.Generator().manual_seed(0))
+    index = parameters["scale"].tolist().index(scale)
+    parameters = {name: values[index, None] for name, values in parameters.items()}
+    parameters |= {"is_compressed": torch.tensor([True]), "jpeg_quality": torch.tensor([60.0])}
+    hr = resize_bicubic(torch.rand(1, 3, 8, 8, generator=torch.Generator().manual_seed(0)), image_size).clamp(0, 1)
+    lr = JpegCompression().eval()(create_degradation("bicubic", scale, image_size)(hr, {}), parameters["jpeg_quality"])
+    expected = torch.nn.functional.interpolate(lr, image_size, mode="bicubic")
+    assert compute_psnr(degradation(hr, parameters), expected) > 42
+
+
 @pytest.mark.parametrize("name", RANDOM_DEGRADATIONS)
 def test_each_image_has_its_own_parameters_and_edges_do_not_darken(name, device):
     degradation = create_degradation(name, 4, (48, 32)).to(device)

@@ -150,3 +150,9 @@ def test_upsampling_matches_pillow_within_rounding(mode, height, width, factor):
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)).convert(mode)
     expected = image.resize((factor * width, factor * height), Image.Resampling.BICUBIC)
     np.testing.assert_allclose(np.array(resize_image(image, expected.size), int), np.array(expected, int), atol=2)
+
+
+def test_output_past_the_torch_limit_is_resized_by_pillow(monkeypatch):
+    monkeypatch.setattr("fsr.io.image_writing.MAX_TORCH_RESIZE_PIXEL_COUNT", 100)
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8))
+    assert resize_image(image, (90, 60)) == image.resize((90, 60), Image.Resampling.BICUBIC)

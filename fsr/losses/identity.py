@@ -27,6 +27,15 @@ def sample_crop_jitter(batch_size: int, generator: Generator) -> Tensor:
     return torch.where(sample_mask(batch_size, generator, 0.5)[:, None, None], mirrored, matrices)
 
 
+def blur_gradient(images: Tensor, sigma: float) -> Tensor:
+    """Return `images` unchanged, but blur their gradient by a Gaussian of `sigma` pixels, so it draws no texture."""
+    if not sigma:
+        return images
+    axes = (torch.arange(length, device=images.device) for length in images.shape[2:])
+    rows, columns = ((-((axis - axis[:, None]) / sigma).square() / 2).softmax(1) for axis in axes)
+    return images.detach() + rows.T @ (images - images.detach()) @ columns
+
+
 def compute_unit_distance(output: Tensor, target: Tensor) -> Tensor:
     """Return the mean squared distance, 2 - 2 cos, between the unit vectors along dimension 1."""
     return (F.normalize(output.float(), eps=1e-6) - F.normalize(target.float(), eps=1e-6)).square().sum(1).mean()

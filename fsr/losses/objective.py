@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from fsr.errors import InputError
 from fsr.losses.base import EXTRA_LOSSES, LossBatch
 from fsr.losses.fidelity import PixelLoss, SsimLoss, compute_grid_loss, compute_pattern_loss
-from fsr.losses.gradient_blur import blur_gradient
-from fsr.losses.identity import IdentityLoss
+from fsr.losses.identity import IdentityLoss, blur_gradient
 from fsr.recognition.base import Recognizer
 from fsr.registry import Fraction
 

@@ -3,14 +3,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.ndimage import uniform_filter
+from scipy.ndimage import gaussian_filter, uniform_filter
 from scipy.special import logsumexp
 
 from fsr.errors import InputError
 from fsr.faces.alignment import get_reference_landmarks
 from fsr.losses.base import LossBatch
 from fsr.losses.fidelity import compute_grid_loss, compute_pattern_loss
-from fsr.losses.identity import compute_contrastive_loss, compute_unit_distance, sample_crop_jitter
+from fsr.losses.identity import blur_gradient, compute_contrastive_loss, compute_unit_distance, sample_crop_jitter
 from fsr.losses.objective import LossSettings, Objective
 from fsr.recognition.registry import create_recognizer
 
@@ -72,6 +72,19 @@ def test_pattern_loss_equals_a_scipy_high_pass_filter(batch_size, height, width)
     assert compute_pattern_loss(sr, hr).item() == pytest.approx(expected, abs=1e-5)
 
 
+@given(st.floats(0.1, 4), st.integers(1, 40), st.integers(1, 40))
+def test_blurred_gradient_equals_a_scipy_gaussian_filter(sigma, height, width):
+    images, gradient = torch.rand(2, 2, 3, height, width)
+    output = blur_gradient(images.requires_grad_(), sigma)
+    output.backward(gradient)
+    sums, weights = (
+        gaussian_filter(array, sigma, mode="constant", truncate=8, axes=(2, 3))
+        for array in (gradient.numpy(), np.ones(gradient.shape))
+    )
+    assert torch.equal(output, images)
+    np.testing.assert_allclose(images.grad, sums / weights, atol=1e-5)
+
+
 def test_gradient_sigma_blurs_the_identity_gradient_alone(objective, orl_faces):
     batch, sr = create_batch(orl_faces[:2]), orl_faces[2:4].clone().requires_grad_()
     roughness = {}
@@ -81,7 +94,7 @@ def test_gradient_sigma_blurs_the_identity_gradient_alone(objective, orl_faces):
         for name in ("pixel", "embedding"):
             roughness[name, sigma] = torch.autograd.grad(terms[name], sr)[0].diff().norm()
     assert roughness["pixel", 2] == roughness["pixel", 0]
-    assert 0 < roughness["embedding", 2] < roughness["embedding", 0] * 0.7
+    assert 0 < roughness["embedding", 2] < roughness["embedding", 0] / 4
 
 
 def test_embedding_distance_is_two_minus_twice_the_cosine():

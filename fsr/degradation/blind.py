@@ -52,8 +52,9 @@ class BlindDegradation(Degradation):
         self.scale = None
         self.min_scale, self.max_scale = min_scale, max_scale
         self.crop_probability, self.clean_probability = crop_probability, clean_probability
-        # The sensor holds the rotated face at the finest scale, in whole JPEG blocks.
-        self.sensor_size = (MCU_SIZE * math.ceil(1.25 * max(image_size) / min_scale / MCU_SIZE),) * 2
+        # The sensor holds the rotated or shifted face at the finest scale, in whole JPEG blocks.
+        face_length = max(image_size) / min_scale
+        self.sensor_size = (MCU_SIZE * math.ceil(max(1.25 * face_length, face_length + MCU_SIZE) / MCU_SIZE),) * 2
         self.blur = RandomBlur(
             max_scale=max_scale,
             probability=probability,

@@ -107,6 +107,16 @@ def test_blind_crop_has_the_jpeg_blocks_of_the_saved_crop(scale, image_size):
     assert compute_psnr(degradation(hr, parameters), expected) > 42
 
 
+@pytest.mark.parametrize(("scale", "length"), [(1.4, 128), (5, 128), (10, 128), (2, 32)])
+def test_blind_sensor_holds_the_shifted_face(scale, length):
+    settings = {"min_scale": scale, "max_scale": scale, "crop_probability": 0, "clean_probability": 1}
+    degradation = create_degradation("blind", image_size=(length, length), **settings)
+    parameters = degradation.sample_parameters(32, torch.Generator().manual_seed(0))
+    parameters["grid_angle"].zero_()
+    hr = torch.linspace(0, 1, length).expand(32, 3, length, length)
+    assert (degradation(hr, parameters) - hr).abs().max() < 0.05
+
+
 @pytest.mark.parametrize("name", RANDOM_DEGRADATIONS)
 def test_each_image_has_its_own_parameters_and_edges_do_not_darken(name, device):
     degradation = create_degradation(name, 4, (48, 32)).to(device)

@@ -1,5 +1,5 @@
 # @package _global_
-# The stage from which face_unet_blind starts. docs/pretrained.md has the commands in order.
+# The first stage of the pretrained face_unet_blind. docs/pretrained.md has the commands in order.
 defaults:
   - face_unet_x8
   - override /degradation: blind

@@ -94,15 +94,16 @@ def test_each_person_is_found_and_later_queries_use_the_index(search, clip_path,
     assert (result.status, matches, list(Path("out/thumbnails").iterdir())) == (0, [], [])
 
 
-def test_a_default_limit_of_zero_restores_for_the_timeline_and_not_for_matching(run_fsr, clip_path, monkeypatch):
-    defaults = ShippedDefaults(name="test", max_eye_distance=0, threshold=0.2)
+@pytest.mark.parametrize("limit", [0, 1])
+def test_a_face_over_the_default_limit_is_restored_for_the_timeline_alone(run_fsr, clip_path, monkeypatch, limit):
+    defaults = ShippedDefaults(name="test", max_eye_distance=limit, threshold=0.2)
     entries = {SearchModels("compact", "face_unet_blind", CPU).weights_key: defaults}
     monkeypatch.setattr("fsr.inference.search.index.read_shipped_defaults", lambda: entries)
     arguments = ("search", get_photo(THIRD, 3), "--input", clip_path, "--device", "cpu")
     with mock.patch.object(FacePipeline, "run_model", autospec=True, side_effect=FacePipeline.run_model) as run_model:
         assert run_fsr(*arguments, "-o", "default").status == 0
     assert sum(len(call.args[1]) for call in run_model.call_args_list) == 1  # THIRD's track.
-    assert run_fsr(*arguments, "-o", "none", "--max-eye-distance", 0, "--match-threshold", 0.2).status == 0
+    assert run_fsr(*arguments, "-o", "none", "--max-eye-distance", limit, "--match-threshold", 0.2).status == 0
     assert Path("default/matches.csv").read_text() == Path("none/matches.csv").read_text()
     assert "restored: detail is invented" in Path("default/timeline.html").read_text()
     assert "restored: detail is invented" not in Path("none/timeline.html").read_text()

@@ -25,6 +25,7 @@ from fsr.models.loading import load_model, resolve_model_path
 from fsr.recognition.registry import create_recognizer
 
 MAX_EYE_DISTANCE = 10  # The largest face to restore, for weights that have no shipped defaults.
+DISPLAY_EYE_DISTANCE = 14  # The largest face to restore for the timeline alone, unless the user sets a limit.
 INDEX_VERSION = 2  # Raise it when detection, tracking, the choice of frames or the embedding method changes.
 
 
@@ -56,10 +57,12 @@ class SearchModels:
         identity, model_hash = self.recognizer.identity, pipeline and compute_sha256(resolve_model_path(model))
         self.weights_key = hash_values(identity.name, identity.weights_sha256, model_hash)
         shipped = read_shipped_defaults().get(self.weights_key)
+        display_limit = 0.0
         if pipeline and max_eye_distance is None:
+            display_limit = min(DISPLAY_EYE_DISTANCE, pipeline.max_eye_distance)
             max_eye_distance = shipped.max_eye_distance if shipped else min(MAX_EYE_DISTANCE, pipeline.max_eye_distance)
-        self.embedder = FaceEmbedder(self.recognizer, pipeline, float(max_eye_distance or 0), device)
-        self.embedder_key = hash_values(INDEX_VERSION, self.weights_key, self.embedder.max_eye_distance)
+        self.embedder = FaceEmbedder(self.recognizer, pipeline, float(max_eye_distance or 0), display_limit, device)
+        self.embedder_key = hash_values(INDEX_VERSION, self.weights_key, self.embedder.max_eye_distance, display_limit)
         self.shipped_threshold = shipped.threshold if shipped and shipped.max_eye_distance == max_eye_distance else None
 
 

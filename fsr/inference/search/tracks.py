@@ -18,7 +18,6 @@ from fsr.recognition.base import Recognizer
 
 BEST_FRAME_COUNT = 5
 EMBEDDING_BATCH_SIZE = 16
-DISPLAY_EYE_DISTANCE = 14
 
 
 class EmbeddedFace(NamedTuple):
@@ -50,12 +49,13 @@ def encode_jpeg(image: Tensor) -> bytes:
 class FaceEmbedder(NamedTuple):
     """Restores the faces of up to `max_eye_distance` pixels, and embeds every face. The modules are on `device`.
 
-    If that limit is 0, a `pipeline` restores each track's best face, up to `DISPLAY_EYE_DISTANCE`, for the timeline.
+    For the timeline, `pipeline` also restores each track's best face of up to `display_eye_distance` pixels.
     """
 
     recognizer: Recognizer
     pipeline: FacePipeline | None
     max_eye_distance: float
+    display_eye_distance: float
     device: torch.device
 
     @torch.inference_mode()
@@ -77,7 +77,7 @@ class FaceEmbedder(NamedTuple):
     @torch.inference_mode()
     def create_track(self, start: float, end: float, faces: Sequence[EmbeddedFace]) -> Track:
         best, restored, _ = faces[0]
-        if self.pipeline and not self.max_eye_distance and best.eye_distance <= DISPLAY_EYE_DISTANCE:
+        if self.pipeline and restored is None and best.eye_distance <= self.display_eye_distance:
             (restored,) = self.pipeline.run_model([best.crop])
         return Track(
             start=start,

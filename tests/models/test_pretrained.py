@@ -4,6 +4,7 @@ import sys
 import pytest
 import torch
 
+import fsr
 from fsr.cli.train import compose_new_config
 from fsr.io.hashes import compute_content_hash
 from fsr.paths import CHECKPOINT_DIRECTORY, CONFIG_DIRECTORY
@@ -21,6 +22,19 @@ def test_recipe_matches_the_shipped_file(name):
     recognizer_names = {one["name"] for one in (settings.loss_recognizer, *settings.loss.extra_recognizers)}
     assert recognizer_names == {identity.name for identity in metadata.loss_recognizers}
     assert path.stat().st_size <= 12e6
+
+
+@pytest.mark.parametrize("name", ["face_unet_x8", "face_unet_blind"])
+@pytest.mark.parametrize(
+    ("device_name", "options"),
+    [("cpu", {"backend": "eager"}), pytest.param("cuda", {"mode": "reduce-overhead"}, marks=pytest.mark.gpu)],
+)
+def test_loaded_model_compiles_as_one_graph(name, device_name, options):
+    model = fsr.load_model(name, device_name)
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=True, dynamic=False, **options)
+    for lr in torch.rand(4, 2, 3, 16, 16, device=device_name):  # A CUDA graph replays from the third call.
+        torch.testing.assert_close(compiled(lr), model(lr), atol=0.5 / 255, rtol=0)
 
 
 def test_packaging_records_the_original_photos_of_every_training_stage(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ the data, and FSR_PEER_SECONDS (default 600) the time of each of a peer's three 
 import copy
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 import torch.nn.functional as F
@@ -37,22 +37,34 @@ def create_peers(context: Context) -> dict[str, nn.Module]:
     return {"SPAN": span} | {name: load_torchscript(path)[0] for name, path in files.items()}
 
 
-def compute_inference_rate(network: nn.Module, batch_size: int, device: torch.device) -> float:
+@torch.no_grad()
+def compute_inference_rate(network: Callable[[Tensor], Tensor], batch_size: int, device: torch.device) -> float:
     lr = torch.rand(batch_size, 3, 16, 16, device=device)
-    network = network.eval().to(device)
-    with torch.no_grad():
-        repeat_count = 2 if time_call(lambda: network(lr), 1) > 1 else 10
-        return batch_size / time_call(lambda: network(lr), repeat_count, warm_up=False)
+    repeat_count = 2 if time_call(lambda: network(lr), 1) > 1 else 10
+    return batch_size / time_call(lambda: network(lr), repeat_count, warm_up=False)
+
+
+def compute_compiled_rate(model: nn.Module, batch_size: int, device: torch.device) -> float:
+    """Time `model` as a compiled CUDA graph, whose linear layers use TF32 as every network's convolutions do."""
+    torch.set_float32_matmul_precision("high")
+    rate = compute_inference_rate(torch.compile(model, mode="reduce-overhead", dynamic=False), batch_size, device)
+    torch.set_float32_matmul_precision("highest")
+    return rate
 
 
 def measure_inference(context: Context) -> Iterator[Measurement]:
-    model, peers = fsr.load_model("face_unet_x8"), create_peers(context)
+    device = context.device
+    model = fsr.load_model("face_unet_x8", device)
+    peers = {name: peer.eval().to(device) for name, peer in create_peers(context).items()}
     for batch_size in (64, 1):
-        rate = compute_inference_rate(model, batch_size, context.device)
+        label = f"`face_unet_x8`, batch {batch_size}"
+        rates = {label: compute_inference_rate(model, batch_size, device)}
+        if device.type == "cuda":
+            rates[f"{label}, compiled"] = compute_compiled_rate(model, batch_size, device)
         for name, peer in peers.items():
             target = "20" if (name, batch_size) == ("SPARNet", 64) else ""
-            peer_rate = compute_inference_rate(peer, batch_size, context.device)
-            yield Measurement(f"`face_unet_x8`, batch {batch_size}", rate, "faces/s", name, peer_rate, target)
+            peer_rate = compute_inference_rate(peer, batch_size, device)
+            yield from (Measurement(row, rate, "faces/s", name, peer_rate, target) for row, rate in rates.items())
 
 
 def train_network(components: Components, network: nn.Module, settings: OptimizerSettings, seconds: float) -> float:

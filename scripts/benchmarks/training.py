@@ -28,6 +28,8 @@ from fsr.training.settings import parse_settings
 
 TRAIN_SCRIPT = Path(__file__).resolve().parents[2] / "train.py"
 LARGE_NETWORK = ("model.widths=[48,96,256]", "model.decoder_depth=2", "model.transformer_depth=7", "batch_size=128")
+SHORT_RUN = ("trainer.max_time=0:0:0:9",)
+COMPILED_RUN = ("trainer.compile=true", "trainer.max_steps=1500")  # As a run of 4 minutes or more is by default.
 
 
 class PillowPairs(Dataset):
@@ -46,11 +48,11 @@ class PillowPairs(Dataset):
         return convert_to_tensor(hr.resize((16, 16))) / 255, convert_to_tensor(hr) / 255
 
 
-def run_training(context: Context, name: str, overrides: Sequence[str], seconds: int) -> tuple[float, float]:
+def run_training(context: Context, name: str, overrides: Sequence[str]) -> tuple[float, float]:
     """Return the median image rate of a run, and its median share of time spent waiting for data."""
     directory = context.work_directory / name
-    limits = (f"trainer.max_time=0:0:0:{seconds}", "trainer.validation_count=1", "loss.identity_start=0")
-    run_python(TRAIN_SCRIPT, *overrides, *limits, f"device={context.device}", f"output_directory={directory}")
+    common = ("trainer.validation_count=1", "loss.identity_start=0", f"device={context.device}")
+    run_python(TRAIN_SCRIPT, *overrides, *common, f"output_directory={directory}")
     events = EventAccumulator(str(directory)).Reload()
     rates, waits = (
         [one.value for one in events.Scalars(f"speed/{tag}")[1:]] for tag in ("images_per_second", "data_wait_share")
@@ -87,10 +89,14 @@ def run_plain_loop(
 def measure_gpu_training(context: Context) -> Iterator[Measurement]:
     if context.device.type != "cuda":
         raise MissingInputError("needs a GPU")
-    for name, overrides, batch_size in (("default network", (), 16), ("pretrained network", LARGE_NETWORK, 128)):
+    for name, overrides, batch_size, run_overrides in (
+        ("default network", (), 16, SHORT_RUN),
+        ("pretrained network", LARGE_NETWORK, 128, SHORT_RUN),
+        ("pretrained network, compiled", LARGE_NETWORK, 128, COMPILED_RUN),
+    ):
         loader = DataLoader(PillowPairs(), batch_size, num_workers=8, pin_memory=True)
         peer_rate = run_plain_loop(overrides, loader, context.device, 30)
-        rate, wait_share = run_training(context, name, overrides, 9)
+        rate, wait_share = run_training(context, name, (*overrides, *run_overrides))
         label = f"Training, {name}, batch {batch_size}"
         yield Measurement(label, rate, "images/s", "eager float32, Pillow in 8 workers", peer_rate, "3")
         yield Measurement(f"{label}: waiting for data", 100 * wait_share, "%", target="under 5%")
@@ -101,7 +107,7 @@ def measure_cpu_training(context: Context) -> Iterator[Measurement]:
         raise MissingInputError("needs --device cpu")
     batch = next(iter(DataLoader(PillowPairs(), 16)))
     peer_rate = run_plain_loop((), itertools.repeat(batch), CPU, 10)
-    rate, _ = run_training(context, "run", (), 16)
+    rate, _ = run_training(context, "run", ["trainer.max_time=0:0:0:16"])
     yield Measurement("Training step, batch 16", rate, "images/s", "bare loop, batch ready", peer_rate, "0.9")
 
 
